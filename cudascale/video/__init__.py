@@ -1,0 +1,1 @@
+"""Video files: reading them, and rescaling them so that only pixels change."""

@@ -1,0 +1,101 @@
+"""The command's options as one checked value that can travel to another process."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, Self
+
+from cudascale.errors import InvalidTypeError, InvalidValueError, choose
+
+DEINTERLACE_MODES = ("field", "frame", "off")
+DROPPABLE = ("audio", "subtitles", "attachments", "metadata")
+CODEC_FAMILIES = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
+MAX_JOBS = 256
+_BITRATE = re.compile(r"\s*(\d{1,12}\.?\d{0,9}|\.\d{1,9})\s*([kmg]?)(?:b|bps|bit/s|b/s)?\s*", re.I)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions:
+    """Everything but the input, the outputs and their sizes. docs/files.md describes each."""
+
+    fit: str = "pad"
+    filter: Any = "bicubic"
+    crop: tuple[float, float, float, float] | None = None
+    """Left, top, width and height on the picture as shown."""
+    background: Any = 0
+    format: str | None = None
+    linear: bool = False
+    sdr: bool = False
+    device: str = "auto"
+    scale_cuda: str | None = None
+    """FFmpeg's option string. It takes the place of a size, `fit` and `filter`."""
+    codec: str | None = None
+    crf: float | None = None
+    bitrate: int | str | None = None
+    """Bits a second, or text such as "2.5M". Always a number once checked."""
+    preset: str | None = None
+    encoder_options: Mapping[str, object] = field(default_factory=dict)
+    container: str | None = None
+    jobs: int | None = None
+    """Segments at once. None takes a share of the machine, which calls on other threads reduce."""
+    deinterlace: str = "field"
+    drop: Sequence[str] = ()
+    overwrite: bool = False
+    skip_existing: bool = False
+    dry_run: bool = False
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Like the constructor, but a mistyped name gets a list of the right ones."""
+        names = [option.name for option in fields(cls)]
+        for name in keywords.keys() - names:
+            raise InvalidTypeError(f"unknown option {name!r}; use one of {', '.join(names)}")
+        return cls(**keywords)
+
+    def __post_init__(self) -> None:
+        for name in "format", "device", "scale_cuda", "codec", "container":
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InvalidTypeError(f"{name} is {value!r}; expected text")
+        if not isinstance(self.encoder_options, Mapping):
+            raise InvalidTypeError(f"encoder_options is {self.encoder_options!r}; expected a dict")
+        drop = self.drop.split(",") if isinstance(self.drop, str) else self.drop
+        if not isinstance(drop, Iterable):
+            raise InvalidTypeError(f"drop is {drop!r}; expected some of {', '.join(DROPPABLE)}")
+        checked = {
+            "deinterlace": choose("deinterlace mode", self.deinterlace, DEINTERLACE_MODES),
+            "drop": tuple(choose("thing to drop", name, DROPPABLE) for name in drop),
+            "bitrate": None if self.bitrate is None else _parse_bitrate(self.bitrate),
+            "preset": None if self.preset is None else str(self.preset),
+            "crop": None if self.crop is None else _check_crop(self.crop),
+            "encoder_options": {str(k): str(v) for k, v in self.encoder_options.items()},
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= self.crf <= 63):
+            raise InvalidValueError(f"crf is {self.crf!r}; expected a number from 0 to 63")
+        if self.crf is not None and self.bitrate is not None:
+            raise InvalidValueError("crf and bitrate both set the quality; give only one")
+        if self.jobs is not None and not (isinstance(self.jobs, int) and 0 < self.jobs <= MAX_JOBS):
+            raise InvalidValueError(f"jobs is {self.jobs!r}; expected 1 to {MAX_JOBS}")
+        if self.overwrite and self.skip_existing:
+            raise InvalidValueError("overwrite and skip-existing contradict; give only one")
+
+
+def _parse_bitrate(value: object) -> int:
+    if match := _BITRATE.fullmatch(str(value)):
+        bits = round(float(match[1]) * 1000 ** " kmg".index(match[2].lower() or " "))
+        if 1000 <= bits <= 2 * 10**9:
+            return bits
+    raise InvalidValueError(f"bitrate is {value!r}; expected 1k to 2G, such as 800k or 2.5M")
+
+
+def _check_crop(crop: Any) -> tuple[float, ...]:
+    try:
+        left, top, width, height = numbers = tuple(map(float, crop))
+        if min(left, top) >= 0 and min(width, height) > 0 and math.isfinite(sum(numbers)):
+            return numbers
+    except (TypeError, ValueError):
+        pass
+    raise InvalidValueError(f"crop is {crop!r}; expected left, top, width and height in pixels")
