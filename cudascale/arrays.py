@@ -1,0 +1,275 @@
+"""NumPy, CuPy and torch arrays behind one small interface. Neither CuPy nor torch is imported before it is met."""
+
+import sys
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudascale.devices import load_cupy, resolve
+from cudascale.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
+from cudascale.formats import SAMPLE_BYTES
+
+type Array = Any
+HOST = -1  # in place of a GPU's number
+Shape = tuple[int, ...]
+
+
+class Meta(NamedTuple):
+    """All about an array but its address."""
+
+    kind: "Kind"
+    device: int
+    sample: str
+    shape: Shape
+    strides: Shape  # in bytes
+    writable: bool = True
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The bytes, relative to its address, from the array's lowest sample to just past its highest."""
+        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + SAMPLE_BYTES[self.sample]
+
+
+class Kind:
+    """NumPy, and the base for the other libraries."""
+
+    def probe(self, array: Array) -> tuple[int, Any]:
+        """The address, and a key that is quick to make and that `meta` can spell out."""
+        return array.ctypes.data, (self, HOST, array.dtype, array.shape, array.strides, array.flags.writeable)
+
+    def meta(self, key: Any) -> Meta:
+        return Meta(self, key[1], str(key[2]), *key[3:])
+
+    def empty(self, shape: Shape, sample: str, device: int) -> Array:
+        return np.empty(shape, sample)
+
+    def view(self, buffer: Array, offset: int, shape: Shape, strides: Shape, sample: str) -> Array:
+        """Samples inside a contiguous buffer; `offset` and `strides` are in bytes."""
+        return np.ndarray(shape, sample, buffer, offset, strides)
+
+    def current_stream(self, device: int) -> int:
+        return int(load_cupy().cuda.get_current_stream(device).ptr)
+
+    def native(self, array: Array) -> Array:
+        """The same memory as a NumPy or CuPy array."""
+        return array
+
+
+class _CuPy(Kind):
+    def probe(self, array: Array) -> tuple[int, Any]:
+        data = array.data
+        return data.ptr, (self, data.device_id, array.dtype, array.shape, array.strides)
+
+    def empty(self, shape: Shape, sample: str, device: int) -> Array:
+        cupy = load_cupy()
+        try:
+            with cupy.cuda.Device(device):
+                return cupy.ndarray(shape, sample)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+
+    def view(self, buffer: Array, offset: int, shape: Shape, strides: Shape, sample: str) -> Array:
+        return load_cupy().ndarray(shape, sample, buffer.data + offset, strides)
+
+
+class _Torch(Kind):
+    def probe(self, array: Array) -> tuple[int, Any]:
+        return array.data_ptr(), (self, array.device, array.dtype, array.shape, array.stride())
+
+    def meta(self, key: Any) -> Meta:
+        _, device, dtype, shape, strides = key
+        if device.type not in ("cpu", "cuda"):
+            raise InvalidValueError(f"the tensor is on {device}; move it to the CPU or a CUDA device")
+        sample, strides = str(dtype).removeprefix("torch."), tuple(stride * dtype.itemsize for stride in strides)
+        return Meta(self, HOST if device.type == "cpu" else device.index, sample, tuple(shape), strides)
+
+    def empty(self, shape: Shape, sample: str, device: int) -> Array:
+        torch = sys.modules["torch"]
+        try:
+            return torch.empty(shape, dtype=getattr(torch, sample), device="cpu" if device == HOST else device)
+        except torch.cuda.OutOfMemoryError as error:
+            raise out_of_memory(error) from None
+
+    def view(self, buffer: Array, offset: int, shape: Shape, strides: Shape, sample: str) -> Array:
+        torch, size = sys.modules["torch"], SAMPLE_BYTES[sample]
+        raw = buffer.detach().view(-1).view(torch.uint8)[offset:]
+        return (
+            raw[: len(raw) // size * size].view(getattr(torch, sample)).as_strided(shape, [s // size for s in strides])
+        )
+
+    def current_stream(self, device: int) -> int:
+        # The public torch.cuda.current_stream takes as long as a whole launch.
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
+
+    def native(self, array: Array) -> Array:
+        torch = sys.modules["torch"]
+        bits = array.detach().view(torch.uint16) if array.dtype == torch.bfloat16 else array.detach()
+        return load_cupy().from_dlpack(bits) if array.is_cuda else bits.numpy()
+
+
+NUMPY, CUPY, TORCH = Kind(), _CuPy(), _Torch()
+KINDS: dict[type, Kind] = {np.ndarray: NUMPY}  # grows as types are met
+
+
+def out_of_memory(error: Exception) -> OutOfMemoryError:
+    cause = str(error).partition(". ")[0]
+    return OutOfMemoryError(f"the GPU is out of memory ({cause}); use a smaller batch, or free other arrays")
+
+
+def adopt(value: object, *, writable: bool = False) -> Array:
+    """`value` itself if it is a NumPy, CuPy or torch array; otherwise a NumPy or CuPy view of its memory."""
+    if type(value) in KINDS:
+        return value
+    for module, name, kind in ("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH):
+        if isinstance(value, getattr(sys.modules.get(module), name, ())):
+            KINDS[type(value)] = kind
+            return value
+    array = _import(value, writable)
+    if array is None:
+        raise InvalidTypeError(
+            f"expected an array (NumPy, CuPy, torch or DLPack), a Frame or an av.VideoFrame, not {type(value).__name__}"
+        )
+    return adopt(array)
+
+
+def _import(value: Any, writable: bool) -> Array | None:
+    try:
+        if writable and getattr(value, "__cuda_array_interface__", {"data": (0, False)})["data"][1]:
+            raise BufferError("it is read-only")
+        if hasattr(value, "__dlpack_device__"):
+            place, number = value.__dlpack_device__()
+            if place not in (2, 13):  # DLPack's kDLCUDA and kDLCUDAManaged
+                return np.from_dlpack(value)
+            with load_cupy().cuda.Device(number):
+                return load_cupy().from_dlpack(value)
+        if hasattr(value, "__cuda_array_interface__"):
+            return load_cupy().asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidTypeError(f"cannot use the memory of this {type(value).__name__}: {error}") from None
+    return np.asarray(value) if hasattr(value, "__array_interface__") else None
+
+
+def probe(array: Array) -> tuple[int, Hashable]:
+    return KINDS[type(array)].probe(array)
+
+
+def meta_of(array: Array) -> Meta:
+    return spell_out(probe(array)[1])
+
+
+def spell_out(key: Any) -> Meta:
+    return key[0].meta(key)
+
+
+def check_samples(meta: Meta, what: str) -> None:
+    if meta.sample not in SAMPLE_BYTES or meta.sample == "bfloat16":
+        raise InvalidTypeError(f"{what} is {meta.sample}; convert it to uint8, uint16, float16 or float32")
+    if any(stride % SAMPLE_BYTES[meta.sample] for stride in meta.strides):
+        raise InvalidValueError(
+            f"{what} has strides {meta.strides}, which split its {meta.sample} samples; pass a copy"
+        )
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == HOST else f"cuda:{device}"
+
+
+def device_number(name: str) -> int:
+    resolved = resolve(name)
+    return HOST if resolved == "cpu" else int(resolved[5:])
+
+
+def kind_on(device: int, like: Kind = NUMPY) -> Kind:
+    """The library that holds `like`'s arrays on a device."""
+    return like if like is TORCH else NUMPY if device == HOST else CUPY
+
+
+class _Handle(NamedTuple):
+    pointer: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.pointer
+
+
+@lru_cache(256)
+def cupy_stream(handle: int) -> Any:
+    """A CuPy view of a stream, which does not own it."""
+    stream = load_cupy().cuda.Stream
+    return stream.from_external(_Handle(handle)) if handle else stream.null
+
+
+@contextmanager
+def working_on(kind: Kind, device: int) -> Iterator[None]:
+    """Makes CuPy work on this device, on the stream that is current for `kind`."""
+    if device == HOST:
+        yield
+        return
+    try:
+        with load_cupy().cuda.Device(device):
+            if kind is TORCH:
+                with cupy_stream(kind.current_stream(device)):
+                    yield
+            else:
+                yield
+    except OutOfMemoryError:
+        raise
+    except MemoryError as error:
+        raise out_of_memory(error) from None
+
+
+def copy(target: Array, source: Array) -> None:
+    """Copies between arrays of one shape and type, on any devices. Host memory is done with on return."""
+    to, origin = meta_of(target), meta_of(source)
+    lead = to if origin.device == HOST else origin
+    with working_on(lead.kind, lead.device):
+        into, values = to.kind.native(target), origin.kind.native(source)
+        if to.device == origin.device:
+            into[...] = values
+            if to.kind is not origin.kind and to.device != HOST:  # The target's library may be on another stream.
+                load_cupy().cuda.get_current_stream().synchronize()
+        elif HOST not in (to.device, origin.device):
+            copy(target, values.get())
+        elif to.device == HOST and into.flags.c_contiguous:
+            load_cupy().ascontiguousarray(values).get(out=into)
+        elif to.device == HOST:
+            into[...] = values.get()
+        else:
+            staged = into if into.flags.c_contiguous else load_cupy().empty(into.shape, into.dtype)
+            staged.set(np.ascontiguousarray(values))
+            if staged is not into:
+                into[...] = staged
+            load_cupy().cuda.get_current_stream().synchronize()
+
+
+def move(array: Array, device: int) -> Array:
+    """A contiguous copy on another device."""
+    meta = meta_of(array)
+    moved = adopt(kind_on(device, meta.kind).empty(meta.shape, meta.sample, device))
+    copy(moved, array)
+    return moved
+
+
+def overlap(address: int, meta: Meta, other_address: int, other: Meta) -> bool:
+    """Whether two arrays on one device share a byte. No memory is read."""
+
+    class Outline:
+        def __init__(self, at: int, of: Meta) -> None:
+            typestr = f"|V{SAMPLE_BYTES[of.sample]}"
+            self.__array_interface__ = {
+                "data": (at, True),
+                "shape": of.shape,
+                "strides": of.strides,
+                "typestr": typestr,
+                "version": 3,
+            }
+
+    try:
+        return np.shares_memory(
+            np.asarray(Outline(address, meta)), np.asarray(Outline(other_address, other)), max_work=10**6
+        )
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,127 @@
+"""Which devices exist, and the one door through which CuPy is loaded."""
+
+import ctypes
+import os
+import re
+import sys
+import tempfile
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from cudascale.errors import DeviceError, InvalidValueError
+
+
+def parse(device: object) -> str:
+    """Checks a device's name without starting CUDA. A torch.device prints as such a name."""
+    name = str(device).lower()
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name):
+        raise InvalidValueError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
+    return name
+
+
+def resolve(device: str) -> str:
+    """Returns "cpu" or "cuda:N". "auto" takes a GPU if one works; a request for CUDA never falls back."""
+    name = parse(device)
+    if name == "cpu" or (name == "auto" and cuda_problem()):
+        return "cpu"
+    if problem := cuda_problem():
+        raise DeviceError(f"cannot use {name}: {problem}")
+    number = int(name[5:]) if name[5:] else load_cupy().cuda.runtime.getDevice()
+    if number >= gpu_count():
+        raise DeviceError(f"cannot use {name}: the GPUs here are numbered 0 to {gpu_count() - 1}")
+    return f"cuda:{number}"
+
+
+def gpu_count() -> int:
+    return 0 if cuda_problem() else int(load_cupy().cuda.runtime.getDeviceCount())
+
+
+def gpu_name(device: str) -> str:
+    return str(load_cupy().cuda.runtime.getDeviceProperties(int(resolve(device)[5:]))["name"].decode())
+
+
+@cache
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_version() -> int | None:
+    """The newest CUDA that the NVIDIA driver supports, such as 13000 for 13.0; None without a driver."""
+    version = ctypes.c_int()
+    if driver := _driver():
+        driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value or None
+
+
+def cuda_extra() -> str | None:
+    """The extra that suits the driver and the card, without the help of CuPy; None without a driver for one."""
+    version, driver = driver_version(), _driver()
+    if driver is None or version is None or version < 12000:
+        return None
+    major, minor = ctypes.c_int(7), ctypes.c_int(5)
+    driver.cuInit(0)
+    driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
+    # CUDA 13 does not compile for cards before Turing.
+    return "cuda13" if version >= 13000 and (major.value, minor.value) >= (7, 5) else "cuda12"
+
+
+@cache
+def cuda_problem() -> str | None:
+    """Why no GPU can be used, and what to do about it; None if one can."""
+    if driver_version() is None:
+        return "no NVIDIA driver was found; install one, or use the cpu device"
+    if (extra := cuda_extra()) is None:
+        return "the NVIDIA driver is too old; update it to one for CUDA 12 or newer"
+    fix = f"run: {sys.executable} -m pip install cupy-{extra}x 'cuda-toolkit[nvrtc,cudart]=={extra[4:]}.*'"
+    if find_spec("cupy") is None:
+        return f"CuPy is not installed; {fix}"
+    try:
+        cuda = load_cupy().cuda
+        cuda.nvrtc.getVersion()
+    except Exception as error:  # A broken CUDA installation fails with many kinds of error.
+        return f"CuPy or NVRTC does not load ({str(error).strip().partition('\n')[0]}); {fix}"
+    try:
+        cuda.runtime.getDeviceCount()
+    except cuda.runtime.CUDARuntimeError as error:
+        return f"no GPU answers ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, and if the driver is too old for CuPy, {fix}"
+    return None
+
+
+def writable_cache(variable: str, default: str) -> None:
+    """Points a compiler's cache variable at a folder for this process alone if its usual one cannot be written."""
+    folder = Path(os.path.expanduser(os.environ.get(variable) or default))
+    try:
+        if str(folder).startswith("~"):
+            raise FileNotFoundError("no home folder")
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        # Linking what the folder holds keeps a cache that was warmed and then mounted read-only in use.
+        stand_in = Path(_private_folder().name, variable)
+        stand_in.mkdir(exist_ok=True)
+        for entry in folder.glob("*.*"):
+            (stand_in / entry.name).symlink_to(entry.absolute())
+        os.environ[variable] = str(stand_in)
+
+
+@cache
+def _private_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="cudascale-")
+
+
+@cache
+def load_cupy() -> Any:
+    """Imports CuPy, which fails to import or to compile where it cannot write its kernel cache."""
+    writable_cache("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")
+    try:
+        import cupy
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            f"GPU arrays need CuPy ({error}); `cudascale --doctor` prints the command that installs it"
+        ) from None
+    return cupy

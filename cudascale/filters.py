@@ -1,0 +1,193 @@
+"""Resampling filters, and the weights and offsets tables that they become."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cudascale.errors import InvalidValueError
+
+Floats = NDArray[np.float32]
+
+EDGES = ("replicate", "mirror", "renormalize")
+
+# Positions are ratios of integers below 2**18, so one that misses a tie does so by far more than this,
+# and float64 blurs one that hits it by far less. Adding it makes `floor` exact.
+_TIE = 1e-9
+
+
+class Filter:
+    """A curve that is zero from `radius` on. Subclass it as a frozen dataclass to add a filter."""
+
+    radius: float
+
+    def curve(self, x: Floats) -> Floats:
+        """The weight at distances 0 <= x <= radius."""
+        raise NotImplementedError
+
+    def reach(self, step: float) -> float:
+        """How far from its centre an output reads, when outputs are `step` source samples apart."""
+        return self.radius * max(step, 1)
+
+    def weigh(self, distance: Floats, step: float) -> Floats:
+        x = distance * np.float32(1 / max(step, 1))
+        return self.curve(x) * (x < self.radius)
+
+    def _check(self, name: str, low: float, high: float) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, Real) or not low <= float(value) <= high:
+            raise InvalidValueError(f"{type(self).__name__} needs {name} from {low} to {high}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Nearest(Filter):
+    def reach(self, step: float) -> float:
+        return 0.5
+
+    def weigh(self, distance: Floats, step: float) -> Floats:
+        return np.ones_like(distance)
+
+
+@dataclass(frozen=True)
+class Area(Filter):
+    """Weighs each source pixel by its overlap with the output pixel."""
+
+    def reach(self, step: float) -> float:
+        return (step + 1) / 2
+
+    def weigh(self, distance: Floats, step: float) -> Floats:
+        return np.clip((self.reach(step) - distance) / min(step, 1), 0, 1)
+
+
+@dataclass(frozen=True)
+class Bilinear(Filter):
+    radius = 1
+
+    def curve(self, x: Floats) -> Floats:
+        return 1 - x
+
+
+@dataclass(frozen=True)
+class Bicubic(Filter):
+    """Mitchell and Netravali's family of cubics. The default is Catmull-Rom."""
+
+    b: float = 0
+    c: float = 0.5
+    radius = 2
+
+    def __post_init__(self) -> None:
+        self._check("b", -2, 2)
+        self._check("c", -2, 2)
+
+    def curve(self, x: Floats) -> Floats:
+        b, c, rest = float(self.b), float(self.c), 2 - x
+        inner = ((2 - 1.5 * b - c) * x + (2 * b + c - 3)) * x * x + (1 - b / 3)
+        return np.where(x < 1, inner, ((b / 6 + c) * rest - c) * rest * rest)
+
+
+@dataclass(frozen=True)
+class Lanczos(Filter):
+    radius: float = 3
+
+    def __post_init__(self) -> None:
+        self._check("radius", 1, 16)
+
+    def curve(self, x: Floats) -> Floats:
+        angle, radius = np.maximum(x, 1e-6) * math.pi, float(self.radius)
+        return np.sin(angle) * np.sin(angle / radius) * radius / (angle * angle)
+
+
+@dataclass(frozen=True)
+class Spline36(Filter):
+    """The natural cubic spline through six samples."""
+
+    radius = 3
+
+    def curve(self, x: Floats) -> Floats:
+        t = x - np.floor(x)
+        inner = ((13 / 11 * t - 453 / 209) * t - 3 / 209) * t + 1
+        outer = ((-6 / 11 * t + 270 / 209) * t - 156 / 209) * t
+        return np.where(x < 1, inner, np.where(x < 2, outer, outer / -6))
+
+
+FILTERS: dict[str, Filter] = {
+    "bicubic": Bicubic(),
+    "nearest": Nearest(),
+    "area": Area(),
+    "bilinear": Bilinear(),
+    "mitchell": Bicubic(1 / 3, 1 / 3),
+    "lanczos": Lanczos(),
+    "spline36": Spline36(),
+}
+
+
+def filter_name(chosen: Filter) -> str:
+    return next((name for name, known in FILTERS.items() if known == chosen), repr(chosen))
+
+
+class Table(NamedTuple):
+    """Output `i` is `weights[i] @ source[offsets[i]:][:taps]`. Rows sum to one; windows lie inside the source."""
+
+    weights: Floats
+    offsets: NDArray[np.int32]
+
+
+class Axis(NamedTuple):
+    """Everything that decides one table, so that equal axes can share it."""
+
+    filter: Filter
+    edge: str
+    size: int  # source samples
+    count: int  # type: ignore[assignment]  # output samples, bars aside
+    start: float  # the source index under the first output
+    step: float  # source samples from one output to the next; negative when flipped
+    before: int = 0  # bars, which repeat the first and last outputs
+    after: int = 0
+
+    @property
+    def outputs(self) -> int:
+        return self.before + self.count + self.after
+
+    def table(self) -> Table:
+        step = abs(self.step)
+        reach = self.filter.reach(step)
+        centres = self.start + self.step * np.arange(self.count)
+        first = np.floor(centres + (1 + _TIE - reach))
+        # Taps run down the first axis until the end, which gives NumPy long rows to work on.
+        taps = np.arange(math.ceil(2 * reach - _TIE), dtype=np.float32)[:, None]
+        # Area's overlaps shrink with the step, until float32 distances are too coarse for them.
+        lead = (first - centres).astype(np.float32 if step > 1 / 8 else np.float64)
+        weights = self.filter.weigh(np.abs(lead + taps), step).astype(np.float32, copy=False)
+        # At whole-sample positions the outer taps vanish, and an unchanged axis becomes a single tap.
+        used = np.flatnonzero(np.abs(weights).max(axis=1) > 1e-6)
+        weights, offsets = self._fold_edges(weights[used[0] : used[-1] + 1], first.astype(np.int32) + int(used[0]))
+        weights /= weights.sum(axis=0, dtype=np.float64).astype(np.float32)
+        if self.before or self.after:
+            nearest = np.arange(-self.before, self.count + self.after).clip(0, self.count - 1)
+            weights, offsets = weights[:, nearest], offsets[nearest]
+        return Table(np.ascontiguousarray(weights.T), offsets)
+
+    def _fold_edges(self, weights: Floats, first: NDArray[np.int32]) -> tuple[Floats, NDArray[np.int32]]:
+        """Moves the weight of taps outside the source to where `edge` says they read."""
+        size, taps = self.size, min(len(weights), self.size)
+        outputs = np.flatnonzero((first < 0) | (first > size - len(weights)))
+        if not len(outputs):
+            return weights, first
+        wanted, moved = first[outputs] + np.arange(len(weights))[:, None], weights[:, outputs]
+        if self.edge == "mirror":
+            turn = wanted % (2 * size)
+            read = np.minimum(turn, 2 * size - 1 - turn)
+        else:
+            read = np.minimum(np.maximum(wanted, 0), size - 1)
+        if self.edge == "renormalize":
+            inside = moved * (read == wanted)
+            # Chroma of an odd-sized picture can be sited so far out that no weight is left.
+            moved = np.where(np.abs(inside.sum(axis=0)) > 1e-6, inside, moved)
+        first[outputs] = np.minimum(read.min(axis=0), size - taps)
+        cells = (read - first[outputs]) * len(outputs) + np.arange(len(outputs))
+        weights = weights[:taps]
+        weights[:, outputs] = np.bincount(cells.ravel(), moved.ravel(), taps * len(outputs)).reshape(taps, -1)
+        return weights, first

@@ -1,0 +1,57 @@
+"""Where a picture's samples lie in memory, relative to the addresses that arrive with each call."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudascale.formats import SAMPLE_BYTES, PixelFormat
+from cudascale.plan import Picture
+
+
+class Samples(NamedTuple):
+    """One component. Its sample (x, y) of item n is `offset + x * step + y * pitch + n * stride` bytes into `buffer`.
+
+    All are multiples of the sample size, and any may be zero or negative.
+    """
+
+    buffer: int
+    offset: int
+    step: int
+    pitch: int
+    stride: int
+
+
+class Layout(NamedTuple):
+    batch: int
+    components: tuple[Samples, ...]
+
+
+class Plane(NamedTuple):
+    """Components that are interleaved in memory, or one alone. `samples` locates the lowest of them."""
+
+    samples: Samples
+    members: tuple[int, ...]  # positions in the list that was grouped
+    channels: tuple[int, ...]  # how many samples into the pixel each member is
+
+
+def group_planes(layout: Layout, components: Sequence[int], pixel_format: PixelFormat) -> tuple[Plane, ...]:
+    """Groups those of `components` that can be read or written together, in pixels of up to four samples."""
+    size, planes = SAMPLE_BYTES[pixel_format.sample], list[Plane]()
+    for samples, member in sorted((layout.components[index], member) for member, index in enumerate(components)):
+        if planes and samples._replace(offset=0) == (last := planes[-1]).samples._replace(offset=0):
+            channel = (samples.offset - last.samples.offset) // size
+            if last.channels[-1] < channel < samples.step // size <= 4:
+                planes[-1] = Plane(last.samples, (*last.members, member), (*last.channels, channel))
+                continue
+        planes.append(Plane(samples, (member,), (0,)))
+    return tuple(planes)
+
+
+def scratch_layout(picture: Picture) -> tuple[Layout, int]:
+    """One planar picture in one buffer with aligned rows, and that buffer's size in bytes."""
+    size, total, components = SAMPLE_BYTES[picture.format.sample], 0, []
+    for index in range(len(picture.format.components)):
+        width, height = picture.format.component_size(index, picture.width, picture.height)
+        pitch = -(-width * size // 64) * 64
+        components.append(Samples(0, total, size, pitch, 0))
+        total += pitch * height
+    return Layout(1, tuple(components)), total

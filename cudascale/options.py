@@ -1,0 +1,178 @@
+"""The options of `scale` and `to_tensor`, checked one by one before any picture is seen."""
+
+import inspect
+import math
+import operator
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudascale import devices, formats
+from cudascale.errors import InvalidTypeError, InvalidValueError, choose
+from cudascale.filters import EDGES, FILTERS, Filter
+from cudascale.formats import PixelFormat
+from cudascale.geometry import FITS, FLIPS, MAX_SIDE, ROTATIONS, SLACK, Crop, Framing, check_size
+from cudascale.tags import Color, Tag
+
+LAYOUTS = ("hw", "hwc", "nhwc", "chw", "nchw", "nhw")
+TENSOR_TYPES = ("float32", "float16", "bfloat16", "uint8")
+
+
+class TensorOptions(NamedTuple):
+    """What `to_tensor` makes. `mean` and `std` are in the order of its channels."""
+
+    sample: str
+    order: str
+    channels: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class Conversion(NamedTuple):
+    """The options that decide the value of a pixel, as opposed to its position."""
+
+    format: PixelFormat | None = None
+    color: Color = Color()
+    background: tuple[float, ...] | None = (0.0,)  # None replicates the edge
+    linear: bool = False
+    dither: bool = True
+    tensor: TensorOptions | None = None
+
+
+class Options(NamedTuple):
+    framing: Framing
+    crop: Crop | None
+    filter: Filter
+    edge: str
+    conversion: Conversion
+    layout: str | None
+    device: str
+
+
+def parse_options(
+    *,
+    width: int | None = None,
+    height: int | None = None,
+    filter: str | Filter = "bicubic",
+    fit: str = "stretch",
+    crop: Any = None,
+    background: Any = 0,
+    edge: str = "replicate",
+    rotate: int = 0,
+    flip: str | None = None,
+    sample_aspect: Any = 1,
+    layout: str | None = None,
+    format: str | None = None,
+    matrix: Tag = None,
+    range: Tag = None,
+    chroma_location: Tag = None,
+    transfer: Tag = None,
+    primaries: Tag = None,
+    linear: bool = False,
+    dither: bool = True,
+    device: str = "auto",
+    **unknown: object,
+) -> Options:
+    for name in unknown:
+        known = list(inspect.signature(parse_options).parameters)[:-1]
+        raise InvalidTypeError(f"unknown option {name!r}; try {', '.join(get_close_matches(name, known) or known)}")
+    width, height = (
+        None if side is None else whole(name, side) for name, side in (("width", width), ("height", height))
+    )
+    if width is not None or height is not None:
+        check_size(1 if width is None else width, 1 if height is None else height)
+    if (angle := whole("rotate", rotate) % 360) not in ROTATIONS:
+        raise InvalidValueError(f"rotate must be 0, 90, 180 or 270 degrees clockwise, not {rotate!r}")
+    (aspect,) = numbers("sample_aspect", sample_aspect, (1,))
+    if not 1 / MAX_SIDE <= aspect <= MAX_SIDE:
+        raise InvalidValueError(f"sample_aspect must be a pixel's width over its height, not {sample_aspect!r}")
+    pixel_format = None if format is None else formats.lookup(format)
+    if format and formats.implies_full_range(format):
+        range = range or "full"
+    color = Color().tagged(
+        matrix=matrix, range=range, chroma_location=chroma_location, transfer=transfer, primaries=primaries
+    )
+    flip = None if flip is None else choose("flip", flip, FLIPS)
+    return Options(
+        Framing(width, height, choose("fit", fit, FITS), angle, flip, aspect),
+        None if crop is None else parse_crop(crop),
+        filter if isinstance(filter, Filter) else FILTERS[choose("filter", filter, FILTERS)],
+        choose("edge", edge, EDGES),
+        Conversion(
+            pixel_format, color, parse_fill("background", background), _flag("linear", linear), _flag("dither", dither)
+        ),
+        None if layout is None else choose("layout", layout, LAYOUTS),
+        devices.parse(device),
+    )
+
+
+def parse_tensor_options(
+    *,
+    dtype: Any = "float32",
+    order: str = "chw",
+    channels: str = "rgb",
+    mean: Any = 0,
+    std: Any = 1,
+    **options: Any,
+) -> Options:
+    # NumPy's scalar types have a name; its dtypes and torch's print theirs.
+    sample = choose("dtype", getattr(dtype, "__name__", str(dtype)).removeprefix("torch."), TENSOR_TYPES)
+    mean, std = ((numbers(name, value, (1, 3)) * 3)[:3] for name, value in (("mean", mean), ("std", std)))
+    if 0 in std:
+        raise InvalidValueError(f"std is a divisor, so {std} may not hold a zero")
+    if sample == "uint8" and (mean, std) != ((0, 0, 0), (1, 1, 1)):
+        raise InvalidValueError("uint8 cannot hold normalised values; leave out mean and std, or use a float dtype")
+    parsed = parse_options(**options)
+    if parsed.conversion.format:
+        raise InvalidValueError("a tensor is always RGB, so it takes no format; use dtype, order and channels")
+    tensor = TensorOptions(
+        sample, choose("order", order, ("chw", "hwc")), choose("channels", channels, ("rgb", "bgr")), mean, std
+    )
+    return parsed._replace(conversion=parsed.conversion._replace(tensor=tensor))
+
+
+def parse_crop(crop: Any) -> Crop:
+    left, top, width, height = numbers("crop", crop, (4,))
+    if min(left, top) < -SLACK or min(width, height) < 1e-3:
+        raise InvalidValueError(f"crop {crop} is empty or starts outside the picture; it is (left, top, width, height)")
+    return max(left, 0), max(top, 0), width, height
+
+
+def parse_fill(name: str, value: Any) -> tuple[float, ...] | None:
+    """One number or one per channel; None for "replicate"."""
+    if not isinstance(value, str):
+        return numbers(name, value, None)
+    if value.lower() == "black":
+        return (0.0,)
+    if value.lower() != "replicate":
+        raise InvalidValueError(f"unknown {name} {value!r}; give a number, one per channel, or 'replicate'")
+    return None
+
+
+def whole(name: str, value: Any) -> int:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
+    return operator.index(value)
+
+
+def numbers(name: str, value: Any, counts: tuple[int, ...] | None) -> tuple[float, ...]:
+    """A number or a sequence of them, as finite floats."""
+    try:
+        items = value.tolist() if hasattr(value, "tolist") else value
+        result = tuple(map(float, items if isinstance(items, tuple | list) else (items,)))
+    except (TypeError, ValueError, OverflowError):
+        raise InvalidTypeError(f"{name} must be made of numbers, not {value!r}") from None
+    if not result or (counts and len(result) not in counts):
+        raise InvalidValueError(f"{name} needs {' or '.join(map(str, counts or ('some',)))} numbers, not {value!r}")
+    if not all(map(math.isfinite, result)):
+        raise InvalidValueError(f"{name} must be finite, not {value!r}")
+    return result
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise InvalidTypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)

@@ -1,0 +1,175 @@
+"""Moves planes and tags to and from PyAV's frames, on the host and on the GPU."""
+
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import av
+import numpy as np
+from av.video.frame import CudaContext
+
+from cudascale import arrays, formats
+from cudascale.arrays import HOST, Array, Shape
+from cudascale.devices import load_cupy
+from cudascale.errors import InvalidTypeError, InvalidValueError
+from cudascale.formats import FORMATS, PixelFormat, plane_strides, row_bytes
+from cudascale.geometry import check_size
+from cudascale.tags import UNSPECIFIED, Color
+
+_ATTRIBUTES = {
+    "matrix": "colorspace",
+    "range": "color_range",
+    "transfer": "color_trc",
+    "primaries": "color_primaries",
+    "chroma_location": "chroma_location",
+}
+_CUDA_FORMATS = ("nv12", "p010", "p016")  # all that PyAV can wrap on the GPU
+
+
+def unpack(frame: av.VideoFrame) -> tuple[list[Array], PixelFormat, Color]:
+    if not isinstance(frame, av.VideoFrame):
+        raise InvalidTypeError(f"expected an av.VideoFrame, not {type(frame).__name__}")
+    check_size(frame.width, frame.height)
+    on_gpu = frame.format.name == "cuda"
+    name = (frame.sw_format if on_gpu and frame.sw_format else frame.format).name
+    color = _read_tags(frame, name)
+    if not on_gpu and not is_shared(frame):
+        name = nearest_format(name).av_name
+        frame = frame.reformat(format=name)
+    pixel_format = formats.lookup(name)
+    if pixel_format.family == "rgb":  # FFmpeg's RGB is full range whatever its tags say.
+        color = color.tagged(matrix="rgb", range="full")
+    view = _device_view if on_gpu else _host_view
+    shapes = pixel_format.plane_shapes(frame.width, frame.height)
+    planes = [view(plane, shape, pixel_format.sample) for plane, shape in zip(frame.planes, shapes, strict=False)]
+    if on_gpu:  # FFmpeg fills its frames on the null stream, which non-blocking streams do not wait for.
+        cuda = load_cupy().cuda
+        with planes[0].device:
+            if (current := cuda.get_current_stream()).ptr:
+                current.wait_event(cuda.Stream.null.record())
+    return planes, pixel_format, color
+
+
+def is_shared(frame: av.VideoFrame) -> bool:
+    """Whether `unpack` gives this frame's own memory, rather than a converted copy."""
+    name = frame.format.name
+    if not formats.is_known(name):
+        return name == "cuda"
+    return not any(frame.width % component.every for component in formats.lookup(name).components)
+
+
+@cache
+def nearest_format(name: str) -> PixelFormat:
+    """The smallest planar format of ours that holds all that the FFmpeg format `name` does."""
+    source = av.VideoFormat(name)
+    if not source.components:
+        raise InvalidValueError(f"the frame is in {name} hardware memory; download it to the host first")
+    alpha = source.has_palette or any(component.is_alpha for component in source.components)
+    depth = min(max(component.bits for component in source.components), 32)
+    colorless = len(source.components) == 1 and not source.has_palette
+    family = (
+        "rgb"
+        if source.is_rgb or source.has_palette or name.startswith(("xyz", "ya"))
+        else "gray"
+        if colorless
+        else "yuv"
+    )
+    across, down = 256 // source.chroma_width(256), 256 // source.chroma_height(256)
+    fitting = [
+        ours
+        for ours in FORMATS.values()
+        if (ours.family, ours.has_alpha, ours.shift) == (family, alpha, 0)
+        and len({component.plane for component in ours.components}) == len(ours.components)
+        and ours.subsampling[0] <= across
+        and ours.subsampling[1] <= down
+        and ours.depth >= (depth if family == "rgb" else min(depth, 16))
+    ]
+    return min(fitting, key=lambda ours: (ours.is_float, ours.depth, -ours.subsampling[0] * ours.subsampling[1]))
+
+
+def pack(planes: Sequence[Array], pixel_format: PixelFormat, width: int, height: int, color: Color) -> av.VideoFrame:
+    metas = [arrays.meta_of(plane) for plane in planes]
+    whole_blocks = not (width % pixel_format.subsampling[0] or height % pixel_format.subsampling[1])
+    dense = all(
+        meta.writable
+        and meta.strides
+        == plane_strides(meta.shape, max(meta.strides[0], row_bytes(meta.shape, meta.sample)), meta.sample)
+        for meta in metas
+    )
+    device, planar = metas[0].device, len(planes) == len(pixel_format.components)
+    if device != HOST:
+        if not (pixel_format.name in _CUDA_FORMATS and whole_blocks and dense):
+            raise InvalidValueError(
+                f"PyAV's CUDA frames are {', '.join(_CUDA_FORMATS)} of even size with dense rows, not this {width}x{height}"
+                f" {pixel_format.name}; use Frame.from_av and keep the result as a Frame, or move it with to('cpu')"
+            )
+        with arrays.working_on(metas[0].kind, device):
+            views = tuple(meta.kind.native(plane) for meta, plane in zip(metas, planes, strict=True))
+            load_cupy().cuda.get_current_stream().synchronize()  # FFmpeg never waits for our streams.
+            frame = av.VideoFrame.from_dlpack(views, pixel_format.av_name, cuda_context=_cuda_context(device))
+    elif whole_blocks and dense and planar and pixel_format.family == "yuv" and not pixel_format.shift:
+        views = tuple(meta.kind.native(plane) for meta, plane in zip(metas, planes, strict=True))
+        frame = av.VideoFrame.from_dlpack(views, pixel_format.av_name)
+    else:
+        frame = av.VideoFrame(width, height, pixel_format.av_name)
+        for target, source, meta in zip(frame.planes, planes, metas, strict=False):
+            arrays.copy(_host_view(target, meta.shape, meta.sample), source)
+    write_tags(frame, color)
+    return frame
+
+
+def write_tags(frame: av.VideoFrame, color: Color) -> None:
+    for kind, attribute in _ATTRIBUTES.items():
+        code = getattr(color, kind)
+        setattr(frame, attribute, UNSPECIFIED[kind] if code is None else code)
+
+
+def copy_timing(target: av.VideoFrame, source: av.VideoFrame) -> None:
+    target.pts, target.dts, target.duration = source.pts, source.dts, source.duration
+    if source.time_base:
+        target.time_base = source.time_base
+
+
+def _read_tags(frame: av.VideoFrame, name: str) -> Color:
+    color = _color(
+        formats.implies_full_range(name), *(int(getattr(frame, attribute)) for attribute in _ATTRIBUTES.values())
+    )
+    return color.tagged(peak=_peak(frame)) if color.is_hdr else color
+
+
+@cache
+def _color(full_range: bool, *codes: int) -> Color:
+    color = Color().tagged(None, **dict(zip(_ATTRIBUTES, codes, strict=True)))
+    return color.tagged(range="full") if full_range else color
+
+
+def _peak(frame: av.VideoFrame) -> float | None:
+    """HDR10's brightest content light, or else the mastering display's peak."""
+    if (light := frame.side_data.get("CONTENT_LIGHT_LEVEL")) and (content := struct.unpack_from("=I", light)[0]):
+        return float(content)
+    if display := frame.side_data.get("MASTERING_DISPLAY_METADATA"):
+        numerator, denominator, _, has_luminance = struct.unpack_from("=22i", display)[18:]
+        if has_luminance and numerator > 0 and denominator > 0:
+            return float(numerator / denominator)
+    return None
+
+
+def _host_view(plane: Any, shape: Shape, sample: str) -> Array:
+    pitch = plane.line_size
+    first_row = (shape[0] - 1) * -pitch if pitch < 0 else 0  # A bottom-up plane's buffer starts at its last row.
+    return np.ndarray(shape, sample, plane, first_row, plane_strides(shape, pitch, sample))
+
+
+def _device_view(plane: Any, shape: Shape, sample: str) -> Array:
+    cupy = load_cupy()
+    memory = cupy.cuda.UnownedMemory(plane.buffer_ptr, plane.line_size * shape[0], plane)
+    return cupy.ndarray(
+        shape, sample, cupy.cuda.MemoryPointer(memory, 0), plane_strides(shape, plane.line_size, sample)
+    )
+
+
+@cache
+def _cuda_context(device: int) -> CudaContext:
+    """FFmpeg refuses the primary context once CuPy has started it, but accepts the same one as the current."""
+    return CudaContext(device, primary_ctx=False, current_ctx=True)

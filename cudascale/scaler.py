@@ -1,0 +1,252 @@
+"""`Scaler` and `scale`: from the caller's arrays and frames to a job, and from the job to its executor."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+from cudascale import arrays
+from cudascale.arrays import HOST, KINDS
+from cudascale.errors import InvalidTypeError, InvalidValueError
+from cudascale.frame import Frame
+from cudascale.geometry import Crop
+from cudascale.job import Job
+from cudascale.operands import Operand
+from cudascale.options import Options, parse_crop, parse_options
+from cudascale.tags import Color
+
+_JOBS_KEPT = 32
+_SCALERS_KEPT = 32
+_STAGING_BYTES = 64 << 20  # how much of a batch visits another device at once
+
+
+class Call(NamedTuple):
+    """A job with its addresses: checked, and ready to run."""
+
+    job: Job
+    source: Any
+    addresses: Sequence[int]
+    result: Any
+    result_addresses: Sequence[int]
+    borrowed: bool
+
+
+class Scaler:
+    """Takes the options of `scale` once, for many calls. It is thread-safe and can be pickled."""
+
+    _parse: Callable[..., Options] = staticmethod(parse_options)
+
+    def __init__(self, *, stream: Any = None, **options: Any) -> None:
+        self._given, self._stream = options, stream
+        crop = options.get("crop")
+        self._crops = [None if each is None else parse_crop(each) for each in crop] if _is_list_of_crops(crop) else None
+        self._options = self._parse(**options if self._crops is None else options | {"crop": None})
+        self._jobs: dict[Any, Job] = {}
+        self._lock = threading.Lock()
+        self._pinned: dict[int, object] = {}  # what captured graphs point at, by id
+
+    def __call__(self, source: Any, *, out: Any = None, stream: Any = None) -> Any:
+        """Scales an array, a Frame, an av.VideoFrame or a list of them, into `out` if it is given."""
+        stream = self._stream if stream is None else stream
+        if isinstance(source, list | tuple):
+            return self._many(source, out, stream)
+        if self._crops is not None:
+            raise InvalidValueError(
+                f"{len(self._crops)} crops were given for one source; pass a list with a source for each"
+            )
+        call = self._prepare(source, out, self._options.crop)
+        self._run(call, stream)
+        return (
+            call.result
+            if call.source is source and (out is None or out is call.result)
+            else self._hand_back(call, source, out)
+        )
+
+    def describe(self, source: Any) -> str:
+        """What a call on `source` would do and which kernel would do it, in words. Nothing is scaled."""
+        return self._job_for(source, self._options.crop).describe()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **self._given), ()  # A stream means nothing in another process.
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
+
+    def _job(self, key: tuple[Any, Color | None, Any, Crop | None]) -> Job:
+        if (job := self._jobs.get(key)) is None:
+            source, color, out, crop = key
+            target = None if out is None else Operand.spelt_out(out)
+            job = Job(self._options._replace(crop=crop), Operand.spelt_out(source), color or Color(), target)
+            with self._lock:
+                if len(self._jobs) >= _JOBS_KEPT:
+                    del self._jobs[next(iter(self._jobs))]
+                self._jobs[key] = job
+        return job
+
+    def _job_for(self, source: Any, crop: Crop | None) -> Job:
+        source, _, key = _operand(source)
+        return self._job((key, source.color if isinstance(source, Frame) else None, None, crop))
+
+    def _prepare(self, given: Any, out: Any, crop: Crop | None) -> Call:
+        source, addresses, key = _operand(given)
+        color, borrowed = (source.color, source.borrowed) if isinstance(source, Frame) else (None, source is not given)
+        if out is None:
+            job = self._job((key, color, None, crop))
+            return Call(job, source, addresses, *job.allocate(), borrowed)
+        result, result_addresses, result_key = _operand(out, writable=True)
+        job = self._job((key, color, result_key, crop))
+        job.refuse_overlap(addresses, result_addresses)
+        borrowed = borrowed or (result.borrowed if isinstance(result, Frame) else result is not out)
+        return Call(job, source, addresses, result, result_addresses, borrowed)
+
+    def _run(self, call: Call, stream: Any) -> None:
+        job = call.job
+        if job.device != job.home:
+            self._run_elsewhere(call, stream)
+        elif job.home == HOST:
+            for program in job.programs:
+                program(call.addresses, call.result_addresses)
+        else:
+            _streams().run(
+                job.programs,
+                call.addresses,
+                call.result_addresses,
+                job.kind,
+                job.home,
+                stream,
+                call,
+                call.borrowed,
+                self._pinned,
+            )
+        if job.target.format:
+            call.result.color = job.color
+
+    def _run_elsewhere(self, call: Call, stream: Any) -> None:
+        """Sends the data to the device that was asked for, a bounded part of a batch at a time, and fetches it back."""
+        job, source, result = call.job, call.source, call.result
+        parts = [(source, result)]
+        if job.batch is not None:
+            size = sum(plane.nbytes for plane in (*_planes(source), *_planes(result)))
+            count = max(_STAGING_BYTES * job.batch // max(size, 1), 1)
+            parts = [(source[i : i + count], result[i : i + count]) for i in range(0, job.batch, count)]
+        for part, target in parts:
+            moved = (
+                part.to(arrays.device_name(job.device)) if isinstance(part, Frame) else arrays.move(part, job.device)
+            )
+            there = self._prepare(moved, None, job.crop)
+            self._run(there, stream)
+            if stream is not None and job.device != HOST:
+                _streams().finish(stream, job.device)
+            for mine, theirs in zip(_planes(target), _planes(there.result), strict=True):
+                arrays.copy(mine, theirs)
+
+    def _many(self, sources: Sequence[Any], out: Any, stream: Any) -> Any:
+        if out is not None and not (isinstance(out, list | tuple) and len(out) == len(sources)):
+            raise InvalidValueError(f"a list of {len(sources)} sources needs a list of as many for out")
+        outs = out or [None] * len(sources)
+        calls = [self._prepare(*each) for each in zip(sources, outs, self._crop_each(sources), strict=True)]
+        self._run_all(calls, stream)
+        return [self._hand_back(*each) for each in zip(calls, sources, outs, strict=True)]
+
+    def _crop_each(self, sources: Sequence[Any]) -> Sequence[Crop | None]:
+        if self._crops is not None and len(self._crops) != len(sources):
+            raise InvalidValueError(
+                f"{len(self._crops)} crops were given for {len(sources)} sources; give one, or one each"
+            )
+        return self._crops or [self._options.crop] * len(sources)
+
+    def _run_all(self, calls: Sequence[Call], stream: Any) -> None:
+        if not all(call.job.device == call.job.home == HOST for call in calls):
+            for call in calls:
+                self._run(call, stream)
+        elif calls:
+            from cudascale import cpu
+
+            cpu.run_all(
+                [(program, call.addresses, call.result_addresses) for call in calls for program in call.job.programs]
+            )
+            for call in calls:
+                if call.job.target.format:
+                    call.result.color = call.job.color
+
+    def _hand_back(self, call: Call, source: Any, out: Any) -> Any:
+        """The result as the kind of thing that the caller passed."""
+        if not (isinstance(call.result, Frame) and _is_av(source if out is None else out)):
+            return call.result if out is None else out
+        from cudascale import pyav
+
+        if self._options.device != "cpu" and call.job.home != HOST:
+            _streams().finish(None, call.job.home)  # FFmpeg never waits for our streams.
+        frame = call.result.to_av() if out is None else out
+        pyav.write_tags(frame, call.job.color)
+        if _is_av(source):
+            pyav.copy_timing(frame, source)
+        return frame
+
+
+def scale(source: Any, *, out: Any = None, stream: Any = None, **options: Any) -> Any:
+    """Scales an array, a Frame, an av.VideoFrame or a list of them, and returns the same kind of thing.
+
+    The options are width, height, filter, fit, crop, background, edge, rotate, flip, sample_aspect, layout, format,
+    matrix, range, chroma_location, transfer, primaries, linear, dither and device; docs/library.md describes them.
+    """
+    return run_once(Scaler, source, out, stream, options)
+
+
+def run_once(kind: type[Scaler], source: Any, out: Any, stream: Any, options: dict[str, Any]) -> Any:
+    """Calls a scaler of these options, which is kept in case the next call has the same."""
+    try:
+        scaler = _recent(kind, **options)
+    except TypeError:  # A list or an array cannot be a key. A real fault in the options is raised again here.
+        scaler = None
+    scaler = scaler or kind(**options)
+    result = scaler(source, out=out, stream=stream)
+    if scaler._pinned:  # The caller has no scaler to keep alive for the graph's sake.
+        _captured.add(scaler)
+    return result
+
+
+_captured: set[Scaler] = set()
+
+
+@lru_cache(_SCALERS_KEPT, typed=True)
+def _recent(kind: type[Scaler], /, **options: Any) -> Scaler:
+    return kind(**options)
+
+
+@lru_cache(1)
+def _streams() -> Any:
+    from cudascale.cuda import streams
+
+    return streams
+
+
+def _operand(value: Any, *, writable: bool = False) -> tuple[Any, Sequence[int], Any]:
+    """`value` as a Frame or an adopted array, with its addresses and its key."""
+    if isinstance(value, Frame):
+        return value, value.addresses, value.key
+    if (kind := KINDS.get(type(value))) is not None:
+        address, key = kind.probe(value)
+        return value, (address,), key
+    if not _is_av(value):
+        return _operand(arrays.adopt(value, writable=writable))
+    from cudascale import pyav
+
+    if writable and not pyav.is_shared(value):
+        raise InvalidTypeError(f"cannot write {value.format.name} frames; give out one of cudascale's formats")
+    return _operand(Frame.from_av(value))
+
+
+def _is_av(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("av"), "VideoFrame", ()))
+
+
+def _planes(value: Any) -> Sequence[Any]:
+    return value.planes if isinstance(value, Frame) else (value,)
+
+
+def _is_list_of_crops(crop: Any) -> bool:
+    if isinstance(crop, list | tuple):
+        return any(each is None or isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in crop)
+    return getattr(crop, "ndim", 0) == 2
