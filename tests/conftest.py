@@ -12,10 +12,6 @@ import pytest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a working NVIDIA GPU")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") is None:
         return
