@@ -1,0 +1,86 @@
+"""Compiles kernels when they are first needed, and keeps them in Numba's disk cache.
+
+A kernel is a C function of 64-bit integers, so that one can call another by address and each is compiled alone.
+"""
+
+import hashlib
+import inspect
+import pickle
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, registry, serialize
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+
+
+class Kernel:
+    def __init__(self, function: Callable[..., None], name: str) -> None:
+        self.parameters = tuple(inspect.signature(function).parameters)
+        # Numba names cache files and symbols after this. Processes that compile different variants under one name
+        # would race for the same file, and Numba would not notice a change to the operations in other files.
+        function.__qualname__ = f"{name}_{_fingerprint()}"
+        signature = (numba.int64,) * len(self.parameters), numba.void
+        self._compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy", "_nrt": False})
+        with suppress(RuntimeError):  # No folder can be written.
+            self._compiled._cache = _Cache(function)
+        self._compiled.compile()
+        self.address: int = self._compiled.address
+        self.call: Callable[..., None] = self._compiled.ctypes  # ctypes releases the GIL
+
+
+def kernel(make: Callable[..., Callable[..., None]]) -> Callable[..., Kernel]:
+    """Decorates a function that returns the Python source of the variant that its arguments choose."""
+
+    @cache
+    def compile_variant(*variant: object) -> Kernel:
+        return Kernel(make(*variant), "_".join(map(str, (make.__name__, *variant))))
+
+    # Machine code lives only as long as its Kernel, so two threads must never make one each.
+    return wraps(make)(global_compiler_lock(compile_variant))
+
+
+@cache
+def _fingerprint() -> str:
+    """Identifies this code, this compiler and this processor."""
+    machine = numba.__version__, registry.cpu_target.target_context.codegen().magic_tuple()
+    package = Path(__file__).parent
+    sources = [path.read_bytes() for path in (*sorted(package.glob("*.py")), package.parent / "steps.py")]
+    return hashlib.sha256(repr(machine).encode() + b"".join(sources)).hexdigest()[:12]
+
+
+class _CheckedResult(caching.CompileResultCacheImpl):
+    """Adds a checksum, because damaged machine code would otherwise be run."""
+
+    def reduce(self, result: Any) -> tuple[int, bytes]:
+        data = serialize.dumps(super().reduce(result))
+        return zlib.crc32(data), data
+
+    def rebuild(self, context: Any, payload: tuple[int, bytes]) -> Any:
+        checksum, data = payload
+        return super().rebuild(context, pickle.loads(data)) if zlib.crc32(data) == checksum else None
+
+
+class _Cache(caching.FunctionCache):
+    """A cache whose failures cost only a compile."""
+
+    _impl_class = _CheckedResult
+
+    def _index_key(self, *_: object) -> str:
+        return "kernel"  # The file's name says everything.
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(Exception):  # Unpickling a damaged file can raise anything.
+            return super().load_overload(*arguments)
+        with suppress(OSError):
+            self.flush()
+        return None
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(Exception):
+            super().save_overload(*arguments)

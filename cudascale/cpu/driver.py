@@ -1,0 +1,103 @@
+"""The native loop that runs jobs, and the records that describe them.
+
+A job covers a rectangle of one grid in strips of 16 rows. For each strip it runs its strip instructions, and then its
+tile instructions on each TILE columns in turn. A tile holds one vector for each column, with a lane for each row.
+
+An instruction calls a kernel as `kernel(scratch, picture, y, x, count, *settings)`: the addresses of the thread's
+scratch and of the instruction's own samples, the strip's first row, and the tile's first column and width.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from cudascale.cpu.compiling import Kernel, kernel
+from cudascale.cpu.vectors import I64, LANES, VECTOR_BYTES, Builder, at, int64_at, least, operation, read
+from cudascale.layout import Samples
+
+TILE = 64
+TILE_BYTES = TILE * VECTOR_BYTES
+
+_COMMON, _SETTINGS, _HEADER = 5, 14, 4
+_INSTRUCTION = struct.Struct(f"{_HEADER + _SETTINGS}q")
+_INSTRUCTION_BYTES = _INSTRUCTION.size
+_SCRATCH = Samples(0, 0, 0, 0, 0)
+
+
+class Code:
+    """A list of instructions, and the tables that they point to."""
+
+    def __init__(self) -> None:
+        self.data, self._tables = bytearray(), list[np.ndarray]()
+
+    def add(self, function: Kernel, picture: Samples = _SCRATCH, **settings: int | float | np.ndarray) -> None:
+        """An array arrives as its address, and a float as the bits of a float32."""
+        words = [0] * _SETTINGS
+        for index, name in enumerate(function.parameters[_COMMON:]):
+            value = settings[name]
+            if isinstance(value, np.ndarray):
+                self._tables.append(value)
+                value = address(value)
+            elif isinstance(value, float):
+                value = int(np.float32(value).view(np.int32))
+            words[index] = value
+        self.data += _INSTRUCTION.pack(function.address, picture.buffer, picture.offset, picture.stride, *words)
+
+
+class Job:
+    def __init__(self, width: int, height: int, strip: Code, tile: Code) -> None:
+        self.width, self.height, self._code = width, height, (strip, tile)
+        self._instructions = np.frombuffer(strip.data + tile.data, np.int64)
+        start = address(self._instructions)
+        self.bounds = start, start + len(strip.data), start + self._instructions.nbytes
+
+
+class Rows(NamedTuple):
+    """Part of a job. `top` is a multiple of 16, and so is `bottom` unless it is the job's height."""
+
+    job: Job
+    top: int
+    bottom: int
+
+
+def address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def pack(schedule: Sequence[Rows]) -> bytes:
+    """The form in which `run` takes a schedule. It stays valid for as long as the jobs live."""
+    words = [word for job, top, bottom in schedule for word in (*job.bounds, job.width, top, bottom)]
+    return struct.pack(f"{1 + len(words)}q", len(schedule), *words)
+
+
+@operation(types.void)
+def _execute(b: Builder, instruction: ir.Value, buffers: ir.Value, item: ir.Value, *position: ir.Value) -> None:
+    """Every kernel is passed all the settings. No 64-bit calling convention minds if it declares fewer."""
+    words = [read(b, at(b, instruction, index, 8), I64) for index in range(_HEADER + _SETTINGS)]
+    function, buffer, offset, stride, *settings = words
+    picture = at(b, b.add(read(b, at(b, buffers, buffer, 8), I64), offset), item, stride)
+    arguments = [read(b, buffers, I64), picture, *position, *settings]
+    b.call(b.inttoptr(function, ir.FunctionType(ir.VoidType(), [I64] * len(arguments)).as_pointer()), arguments)
+
+
+@kernel
+def run() -> Callable[..., None]:
+    """Runs a packed schedule on some items of a batch. `buffers` lists addresses, of which the first is scratch."""
+
+    def run_schedule(schedule: int, buffers: int, first_item: int, last_item: int) -> None:
+        for item in range(first_item, last_item):
+            for index in range(int64_at(schedule, 0)):
+                rows = schedule + 8 + 48 * index
+                start, middle, end, width = int64_at(rows, 0), int64_at(rows, 1), int64_at(rows, 2), int64_at(rows, 3)
+                for y in range(int64_at(rows, 4), int64_at(rows, 5), LANES):
+                    for instruction in range(start, middle, _INSTRUCTION_BYTES):
+                        _execute(instruction, buffers, item, y, 0, width)
+                    for x in range(0, width, TILE):
+                        for instruction in range(middle, end, _INSTRUCTION_BYTES):
+                            _execute(instruction, buffers, item, y, x, least(TILE, width - x))
+
+    return run_schedule
