@@ -100,7 +100,7 @@ def _nearest(length: Fraction | int, unit: int) -> int:
 def _check_multiples(asked: tuple[int | None, int | None], multiple: tuple[int, int]) -> None:
     for name, side, unit in zip(("width", "height"), asked, multiple):
         if side and side % unit:
-            nearest = "x".join(str(_nearest(*pair)) if pair[0] else "" for pair in zip(asked, multiple))
+            nearest = "x".join(str(_nearest(n, step)) if n else "" for n, step in zip(asked, multiple))
             raise InvalidValueError(
                 f"the encoder cannot take a {name} of {side} in this pixel format, only multiples of {unit}; "
                 f"the nearest size that it takes is {nearest}"

@@ -1,0 +1,162 @@
+"""Decides what is read and what is written, before anything starts."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NamedTuple
+
+from cudascale.errors import InvalidValueError
+from cudascale.video.report import FileError, Report
+
+PIPE = "-"
+VIDEO_EXTENSIONS = frozenset(
+    """.264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mkv .mov .mp4
+    .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m""".split()
+)
+_FIELD = re.compile(r"\{(name|size)\}")
+_SIZE_IN_NAME = re.compile(r"\d+[x:]-?\d+|\d+[pkx%]|x\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One input, and each (target, size) to make from it."""
+
+    source: str
+    outputs: tuple[tuple[str, str | None], ...]
+
+
+class _Input(NamedTuple):
+    path: str
+    subfolder: str | None = None
+    """Where it lies below the folder that it was found in. None for a file that was named outright."""
+
+
+def plan_jobs(
+    sources: Sequence[str], template: str, sizes: Sequence[str | None], overwrite: bool
+) -> tuple[list[Job], list[Report]]:
+    """The jobs to run, and reports for what is passed over. Refuses a plan in which one file would replace another."""
+    if PIPE in sources and len(sources) > 1:
+        raise InvalidValueError("standard input (-) cannot be read together with other inputs")
+    folders = {source for source in sources if source != PIPE and os.path.isdir(source)}
+    names = _Template(template, sizes, many=len(sources) > 1 or bool(folders))
+
+    inputs: dict[tuple[str, str], _Input] = {}
+    passed_over: list[Report] = []
+    for source in sources:
+        for found in _search(source, names.folder, passed_over) if source in folders else [_Input(source)]:
+            # A file that is named twice is done once.
+            inputs.setdefault((os.path.realpath(found.path), names.expand(found, "")), found)
+    if folders and not inputs and not passed_over:
+        raise FileError(f"found no video files in {', '.join(sources)}; name the files if their extension is unusual")
+
+    originals = _without_outputs(list(inputs.values()), names, sizes, overwrite, passed_over)
+    jobs = [Job(found.path, tuple((names.expand(found, size), size) for size in sizes)) for found in originals]
+    _refuse_clashes(jobs)
+    return jobs, passed_over
+
+
+class _Template:
+    """An output name with {name} and {size} in it, or a folder. Other braces are ordinary characters."""
+
+    def __init__(self, text: str, sizes: Sequence[str | None], many: bool) -> None:
+        if not text:
+            raise InvalidValueError("the output's name is empty")
+        if "{size}" in text and None in sizes:
+            raise InvalidValueError(f"the output {text} has {{size}} in it, but no size was given")
+        is_bare = many and not PurePath(text).suffix and not _FIELD.search(text)
+        self.is_folder = text != PIPE and (text.endswith(os.sep) or os.path.isdir(text) or is_bare)
+        if self.is_folder:
+            needed = {"{name}": True, "{size}": len(sizes) > 1}
+            fields = [field for field, is_needed in needed.items() if is_needed and field not in text]
+            text = os.path.join(text, "-".join(fields) or "{name}")
+        self.text = text
+        # The deepest folder that holds every output.
+        self.folder = os.path.dirname(_FIELD.split(text)[0])
+
+    def expand(self, found: _Input, size: str | None) -> str:
+        source = PurePath("stdin.mkv" if found.path == PIPE else found.path)
+        values = {"name": source.stem, "size": size or ""}
+        # Subfolders go just above the first part of the path that holds the name.
+        start = self.text.partition("{name}")[0].rfind(os.sep) + 1
+        head, tail = (_FIELD.sub(lambda field: values[field[1]], t) for t in (self.text[:start], self.text[start:]))
+        mirrored = found.subfolder + os.sep if found.subfolder and "{name}" in self.text else ""
+        return head + mirrored + tail + (source.suffix if self.is_folder else "")
+
+
+def _search(folder: str, output_folder: str, unreadable: list[Report]) -> Iterator[_Input]:
+    """Video files at any depth, in order. Hidden ones are other programs' scraps, or our own unfinished outputs."""
+
+    def report(error: OSError) -> None:
+        unreadable.append(Report(error.filename, "", "failed", notes=(f"cannot list this folder: {error.strerror}",)))
+
+    seen = {os.path.realpath(folder), os.path.realpath(output_folder)}
+    for parent, subfolders, files in os.walk(folder, onerror=report, followlinks=True):
+        candidates, subfolders[:] = sorted(subfolders), []
+        for name in candidates:
+            if not name.startswith(".") and (real := os.path.realpath(os.path.join(parent, name))) not in seen:
+                seen.add(real)
+                subfolders.append(name)
+        below = os.path.relpath(parent, folder)
+        for name in sorted(files):
+            if not name.startswith(".") and PurePath(name).suffix.lower() in VIDEO_EXTENSIONS:
+                yield _Input(os.path.join(parent, name), "" if below == os.curdir else below)
+
+
+def _without_outputs(
+    inputs: list[_Input], names: _Template, sizes: Sequence[str | None], overwrite: bool, passed_over: list[Report]
+) -> Iterator[_Input]:
+    """Leaves out what an earlier run of the same command wrote beside its inputs, at these sizes or at others."""
+    makers: dict[str, tuple[_Input, str]] = {}
+    for found in inputs:
+        for size in *sizes, "{size}":
+            target = names.expand(found, size)
+            if target != PIPE and (real := os.path.realpath(target)) != os.path.realpath(found.path):
+                makers[real] = found, target
+
+    for found in inputs:
+        real = os.path.realpath(found.path)
+        if real in makers:
+            maker, target = makers[real]
+            # Each of these says that the file may well be an original, such as a.mp4 beside a.mov.
+            is_doubtful = (
+                found.subfolder is None
+                or os.path.islink(target)
+                or os.path.islink(found.path)
+                or real == os.path.realpath(names.expand(found, sizes[0]))
+            )
+            if not is_doubtful:
+                continue
+            if overwrite:
+                raise InvalidValueError(
+                    f"{maker.path} would be written over {found.path}, which is an input too; choose another output"
+                )
+        elif found.subfolder is not None and (alike := next(filter(makers.get, _with_any_size(real)), None)):
+            maker, _ = makers[alike]
+        else:
+            yield found
+            continue
+        passed_over.append(Report(found.path, "", "skipped", notes=(f"its name marks it as made from {maker.path}",)))
+
+
+def _with_any_size(path: str) -> Iterator[str]:
+    for size in _SIZE_IN_NAME.finditer(path):
+        yield path[: size.start()] + "{size}" + path[size.end() :]
+        yield path.replace(size[0], "{size}")
+
+
+def _refuse_clashes(jobs: list[Job]) -> None:
+    writers: dict[str, Job] = {}
+    for job in jobs:
+        for target, _ in job.outputs:
+            if (other := writers.get(real := os.path.realpath(target))) is None:
+                writers[real] = job
+            elif target == PIPE:
+                raise InvalidValueError("standard output (-) can take only one input at one size")
+            elif other is job:
+                raise InvalidValueError(f"several sizes would be written to {target}; put {{size}} in the output")
+            else:
+                same_name = PurePath(other.source).stem == PurePath(job.source).stem
+                fix = "rename one, or give each its own command" if same_name else "put {name} in the output"
+                raise InvalidValueError(f"{other.source} and {job.source} would both be written to {target}; {fix}")
