@@ -60,7 +60,7 @@ class Scaler:
         return (
             call.result
             if call.source is source and (out is None or out is call.result)
-            else self._hand_back(call, source, out)
+            else self._hand_back(call, source, out, stream)
         )
 
     def describe(self, source: Any) -> str:
@@ -137,7 +137,7 @@ class Scaler:
             there = self._prepare(moved, None, job.crop)
             self._run(there, stream)
             if stream is not None and job.device != HOST:
-                _streams().finish(stream, job.device)
+                _streams().wait_for(stream)
             for mine, theirs in zip(_planes(target), _planes(there.result), strict=True):
                 arrays.copy(mine, theirs)
 
@@ -147,7 +147,7 @@ class Scaler:
         outs = out or [None] * len(sources)
         calls = [self._prepare(*each) for each in zip(sources, outs, self._crop_each(sources), strict=True)]
         self._run_all(calls, stream)
-        return [self._hand_back(*each) for each in zip(calls, sources, outs, strict=True)]
+        return [self._hand_back(*each, stream) for each in zip(calls, sources, outs, strict=True)]
 
     def _crop_each(self, sources: Sequence[Any]) -> Sequence[Crop | None]:
         if self._crops is not None and len(self._crops) != len(sources):
@@ -170,14 +170,14 @@ class Scaler:
                 if call.job.target.format:
                     call.result.color = call.job.color
 
-    def _hand_back(self, call: Call, source: Any, out: Any) -> Any:
+    def _hand_back(self, call: Call, source: Any, out: Any, stream: Any) -> Any:
         """The result as the kind of thing that the caller passed."""
         if not (isinstance(call.result, Frame) and _is_av(source if out is None else out)):
             return call.result if out is None else out
         from cudascale import pyav
 
-        if self._options.device != "cpu" and call.job.home != HOST:
-            _streams().finish(None, call.job.home)  # FFmpeg never waits for our streams.
+        if call.job.home != HOST:  # FFmpeg never waits for our streams.
+            _streams().wait_for(call.job.kind.current_stream(call.job.home) if stream is None else stream)
         frame = call.result.to_av() if out is None else out
         pyav.write_tags(frame, call.job.color)
         if _is_av(source):

@@ -1,0 +1,81 @@
+// What a launch is told. cudascale/cuda/params.py mirrors each struct, and LAYOUT_CHECKS holds it to that.
+
+using CUtexObject = u64;
+using CUdeviceptr = u64;
+
+// FFmpeg's block, field for field: one for each group of source planes that share a grid.
+// The table is the horizontal one. `param` and `mpeg_range` are already folded into tables and steps.
+struct CUDAScaleKernelParams {
+    CUtexObject src_tex[4];
+    CUdeviceptr dst[4];
+    int dst_width, dst_height, dst_pitch;
+    int src_left, src_top, src_width, src_height;
+    float param;
+    int mpeg_range, src_depth, src_storage_max;
+    CUdeviceptr weights;  // float[dst_size][filter_size]
+    CUdeviceptr offsets;  // int[dst_size]
+    int filter_size;
+};
+
+// Bytes from one pixel, one row and one batch item to the next. Any may be negative.
+struct Strides {
+    i64 step, pitch, item;
+};
+
+struct SourcePlane {
+    const u8 *data;
+    const u8 *texture_base;  // the address of src_tex's first texel
+    Strides strides;
+};
+
+// A table cut up for tensor cores: see pack.cu.
+struct Band {
+    const uint4 *operands;  // [tile][step][term][lane]
+    const int2 *windows;    // for each tile of 16 outputs, its first source sample and its number of steps
+    int steps;              // the most that any tile has
+    int reversed;           // windows count rows from the bottom up
+};
+
+struct Input {
+    CUDAScaleKernelParams params;
+    SourcePlane planes[4];
+    const float *weights_y;
+    const int *offsets_y;
+    int filter_size_y;
+    Band band_x, band_y;
+    int picture_x[2], picture_y[2];  // the first output that is not a bar, and how many are not
+};
+
+// Where the tensor-core kernel keeps one input in shared memory.
+struct Buffers {
+    int rows, row_pitch;  // source rows in flight
+    int kept, kept_mask;  // horizontally filtered chunks that the next tile needs too
+};
+
+// One plan.Pass. The result is described by inputs[0].params.
+struct Pass {
+    Input inputs[INPUTS];
+    Buffers buffers[INPUTS];
+    Strides target[4];
+    const float *tables[6];  // of the steps, in order
+    float constants[CONSTANTS];
+    float low[4], high[4], background[4];
+    int kind;                     // its place in KINDS
+    int first_block, blocks_x;    // its share of each item's blocks, and how many lie side by side
+    int tile_width, tile_height;  // the outputs that a block makes, in the source's orientation
+    int staging;                  // shared memory through which results leave
+};
+
+struct Launch {
+    Pass passes[PASSES];
+    const Input *items;  // [item][pass][input], in place of the passes' own when RAGGED
+    const float *dither;
+    int blocks_per_item;
+    int stages;  // chunks of source rows in flight
+};
+
+#define CHECK_SIZE(TYPE, SIZE) static_assert(sizeof(TYPE) == SIZE, #TYPE " differs in size from its dtype");
+#define CHECK_FIELD(TYPE, FIELD, OFFSET, SIZE)                                    \
+    static_assert(OFFSET_OF(TYPE, FIELD) == OFFSET && sizeof(TYPE::FIELD) == SIZE, \
+                  #TYPE "::" #FIELD " differs from its dtype");
+LAYOUT_CHECKS

@@ -1,0 +1,148 @@
+// What both kernels share: how a pass is described as a type, how one pixel is read, finished and stored, and
+// which part of which pass a block makes.
+
+// The components that a pass reads from one input, or writes. Each list has a hexadecimal digit for each component,
+// lowest first. STEP is the samples in a pixel of every plane, or 0 where only the strides tell.
+template <int COUNT_, int PLANES_, int STEP_, u32 PLANE_LIST, u32 CHANNEL_LIST, u32 SLOT_LIST>
+struct Components {
+    static constexpr int COUNT = COUNT_, PLANES = PLANES_, STEP = STEP_;
+
+    static INLINE constexpr int plane(int c) { return PLANE_LIST >> 4 * c & 15; }
+    static INLINE constexpr int channel(int c) { return CHANNEL_LIST >> 4 * c & 15; }
+    static INLINE constexpr int slot(int c) { return SLOT_LIST >> 4 * c & 15; }
+
+    // How many samples of a plane's last pixel belong to the array.
+    static INLINE constexpr int used(int p) {
+        int samples = 0;
+        for (int c = 0; c < COUNT; c++) samples = plane(c) == p && channel(c) >= samples ? channel(c) + 1 : samples;
+        return samples;
+    }
+};
+
+using Absent = Components<0, 0, 0, 0, 0, 0>;
+
+// A kind of pass. `Before` acts on source pixels and `After` on filtered ones. DITHERED has a bit for each output.
+// TILES and HELD are the tensor-core kernel's.
+template <class First_, class Second_, class Before_, class After_, class Out_, int DITHERED_, int TILES_, int HELD_>
+struct Kind {
+    using First = First_;
+    using Second = Second_;
+    using Before = Before_;
+    using After = After_;
+    using Out = Out_;
+    static constexpr int DITHERED = DITHERED_, TILES = TILES_, HELD = HELD_;
+};
+
+template <int BYTES> struct Unsigned;
+template <> struct Unsigned<1> { using Type = u8; };
+template <> struct Unsigned<2> { using Type = u16; };
+template <> struct Unsigned<4> { using Type = u32; };
+template <> struct Unsigned<8> { using Type = uint2; };
+template <> struct Unsigned<16> { using Type = uint4; };
+
+using SourceBits = Unsigned<SOURCE_BYTES>::Type;
+using TargetBits = Unsigned<TARGET_BYTES>::Type;
+
+// One block's share of a launch. (x, y) is its first output, in the source's orientation like all positions here
+// that are not called a row and a column.
+struct Work {
+    const Pass &pass;
+    const Input *inputs;
+    const float *dither;
+    int item, x, y, stages;
+
+    INLINE const CUDAScaleKernelParams &result() const { return inputs[0].params; }
+    INLINE int width() const { return TRANSPOSED ? result().dst_height : result().dst_width; }
+    INLINE int height() const { return TRANSPOSED ? result().dst_width : result().dst_height; }
+
+    // The first sample of the crop in one source plane.
+    INLINE const u8 *origin(const Input &input, int p) const {
+        const Strides &strides = input.planes[p].strides;
+        return input.planes[p].data + item * strides.item + input.params.src_top * strides.pitch +
+               input.params.src_left * strides.step;
+    }
+
+    INLINE u8 *address(int p, int column, int row) const {
+        const Strides &strides = pass.target[p];
+        return (u8 *)result().dst[p] + item * strides.item + row * strides.pitch + column * strides.step;
+    }
+};
+
+INLINE float sample_value(const Input &input, u32 bits) {
+    if (SOURCE_IS_FLOAT) return SOURCE_BYTES == 4 ? __uint_as_float(bits) : from_half(bits);
+    // Under 2^23 an integer can be read off a float's mantissa, which is quicker than converting it.
+    return __uint_as_float(0x4b000000 | (SOURCE_BYTES == 1 ? bits : bits & input.params.src_storage_max)) - 0x1p23f;
+}
+
+// Source pixel (x, y) of the crop, in its slots. A plane that is too large for a texture has none.
+template <class K, class In>
+INLINE void read_pixel(const Work &work, const Input &input, int x, int y, Pixel &v) {
+    UNROLL for (float &value : v) value = 0;
+    UNROLL for (int c = 0; c < In::COUNT; c++) {
+        const SourcePlane &plane = input.planes[In::plane(c)];
+        const u8 *at = work.origin(input, In::plane(c)) + y * plane.strides.pitch + x * plane.strides.step +
+                       In::channel(c) * SOURCE_BYTES;
+        const CUtexObject texture = input.params.src_tex[In::plane(c)];
+        const u32 bits = texture ? texel<SourceBits>(texture, u64(at - plane.texture_base) / SOURCE_BYTES)
+                                 : __ldg((const SourceBits *)at);
+        v[In::slot(c)] = sample_value(input, bits);
+    }
+    K::Before::apply(work.pass, v);
+}
+
+INLINE u32 to_bfloat(float value) {
+    const u32 bits = __float_as_uint(value);
+    return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// From a filtered pixel to the bits of each output, before TARGET_SHIFT.
+template <class K>
+INLINE void finish(const Work &work, int column, int row, float threshold, Pixel &v, u32 (&bits)[K::Out::COUNT]) {
+    const Pass &pass = work.pass;
+    const Input &input = work.inputs[0];
+    const bool bar = BARS && (u32((TRANSPOSED ? row : column) - input.picture_x[0]) >= input.picture_x[1] ||
+                              u32((TRANSPOSED ? column : row) - input.picture_y[0]) >= input.picture_y[1]);
+    K::After::apply(pass, v);
+    UNROLL for (int c = 0; c < K::Out::COUNT; c++) {
+        float value = K::DITHERED >> c & 1 ? v[c] + threshold : v[c];
+        if (CLAMPED) value = value < pass.low[c] ? pass.low[c] : value > pass.high[c] ? pass.high[c] : value;
+        if (bar) value = pass.background[c];
+        if (TARGET_PEAK)
+            bits[c] = max(min(nearest_integer(SOURCE_IS_FLOAT ? fmaxf(value, 0) : value), TARGET_PEAK), 0);
+        else
+            bits[c] = TARGET_BYTES == 4 ? __float_as_uint(value) : TARGET_IS_BFLOAT ? to_bfloat(value) : to_half(value);
+    }
+}
+
+// Finishes the pixel at (x, y) and stores it a sample at a time, if it is part of the result.
+template <class K>
+INLINE void store_pixel(const Work &work, int x, int y, Pixel &v) {
+    using Out = typename K::Out;
+    if (x >= work.width() || y >= work.height()) return;
+    const int column = TRANSPOSED ? y : x, row = TRANSPOSED ? x : y;
+    u32 bits[Out::COUNT];
+    finish<K>(work, column, row, K::DITHERED ? __ldg(work.dither + row % 16 * 16 + column % 16) : 0, v, bits);
+    UNROLL for (int c = 0; c < Out::COUNT; c++) {
+        ((TargetBits *)work.address(Out::plane(c), column, row))[Out::channel(c)] = bits[c] << TARGET_SHIFT;
+    }
+}
+
+// Blocks are numbered along a row of tiles, then down, then through the passes, then through the batch. Blocks that
+// run together thus read neighbouring memory.
+template <template <class> class Kernel, class... Kinds>
+INLINE void dispatch(const Launch &launch) {
+    const int item = blockIdx.x / u32(launch.blocks_per_item), block = blockIdx.x % u32(launch.blocks_per_item);
+    int index = 0;
+    UNROLL for (int p = 1; p < PASSES; p++) index += block >= launch.passes[p].first_block;
+    const auto run = [&](auto kernel, const Pass &pass) {
+        const Input *inputs = RAGGED ? launch.items + (item * PASSES + index) * INPUTS : pass.inputs;
+        const u32 tile = block - pass.first_block;
+        const int x = tile % pass.blocks_x * pass.tile_width, y = tile / pass.blocks_x * pass.tile_height;
+        kernel.run(Work{pass, inputs, launch.dither, item, x, y, launch.stages});
+    };
+    // Where each pass is a kind of its own, its parameters are at fixed addresses and cost no registers.
+    constexpr bool DISTINCT = sizeof...(Kinds) == PASSES;
+    int kind = 0;
+    ((launch.passes[index].kind == kind ? run(Kernel<Kinds>{}, launch.passes[DISTINCT ? kind : index]) : void(), kind++),
+     ...);
+}

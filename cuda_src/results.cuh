@@ -1,0 +1,144 @@
+// Takes a warp's filtered tiles to memory. A lane holds four pixels of a row, too few for an efficient store, so
+// dense results go through the warp's own patch of shared memory and leave in whole rows.
+
+template <class K>
+struct Results {
+    using Out = typename K::Out;
+    using Sums = float[K::TILES][SLOTS][2][4];
+    static constexpr bool DENSE = Out::COUNT == Out::PLANES * Out::STEP;
+    static constexpr int PIXEL = DENSE ? Out::STEP * TARGET_BYTES : 1, WORDS = PIXEL;  // a lane writes four pixels
+    static constexpr int AT_ONCE = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
+    static constexpr int ROWS = TRANSPOSED ? 16 * K::TILES : 16, COLUMNS = TRANSPOSED ? 16 : 16 * K::TILES;
+    // An odd number of a quad's stores from row to row spreads the warp's over all banks.
+    static constexpr int LINE = COLUMNS * PIXEL, PITCH = (LINE / (16 * AT_ONCE) | 1) * 16 * AT_ONCE;
+
+    const Work &work;
+    const int x, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
+    const int patch = work.pass.staging + threadIdx.x / 32 * Out::PLANES * ROWS * PITCH;
+
+    INLINE Results(const Work &work, int x) : work(work), x(x) {}
+
+    // Where in the patch the lane's pixel `i` of row g + 8 * half of a tile belongs, as (column, row).
+    INLINE int2 position(int tile, int half, int i) const {
+        return make_int2(4 * t + i + (TRANSPOSED ? 0 : 16 * tile), g + 8 * half + (TRANSPOSED ? 16 * tile : 0));
+    }
+
+    static INLINE void gather(const Sums &sums, int tile, int half, int i, Pixel &v) {
+        UNROLL for (int slot = 0; slot < SLOTS; slot++) v[slot] = sums[tile][slot][i / 2][2 * half + i % 2];
+    }
+
+    INLINE void store(int y, const Sums &sums) const {
+        const int left = TRANSPOSED ? y : x, top = TRANSPOSED ? x : y;
+        UNROLL for (int tile = 0; tile < K::TILES; tile++) {
+            UNROLL for (int half = 0; half < 2; half++) {
+                if constexpr (DENSE) {
+                    stage(left, top, tile, half, sums);
+                } else {
+                    UNROLL for (int i = 0; i < 4; i++) {
+                        Pixel v;
+                        gather(sums, tile, half, i, v);
+                        const int2 at = position(tile, half, i);
+                        store_pixel<K>(work, x + (TRANSPOSED ? at.y : at.x), y + (TRANSPOSED ? at.x : at.y), v);
+                    }
+                }
+            }
+        }
+        if constexpr (DENSE) {
+            __syncwarp();
+            UNROLL for (int p = 0; p < Out::PLANES; p++) copy_out(p, left, top);
+            __syncwarp();
+        }
+        if constexpr (SOURCE_IS_FLOAT && K::Second::COUNT == 0) repair(y, sums);
+    }
+
+    INLINE void stage(int left, int top, int tile, int half, const Sums &sums) const {
+        const int2 at = position(tile, half, 0);
+        float4 thresholds = {};
+        if (K::DITHERED) thresholds = __ldg((const float4 *)work.dither + (g + 8 * half) * 4 + t);
+        u32 samples[Out::PLANES][4 * Out::STEP];
+        UNROLL for (int i = 0; i < 4; i++) {
+            Pixel v;
+            u32 bits[Out::COUNT];
+            gather(sums, tile, half, i, v);
+            finish<K>(work, left + at.x + i, top + at.y, (&thresholds.x)[i], v, bits);
+            UNROLL for (int c = 0; c < Out::COUNT; c++) samples[Out::plane(c)][i * Out::STEP + Out::channel(c)] = bits[c];
+        }
+        UNROLL for (int p = 0; p < Out::PLANES; p++) {
+            alignas(16) u32 words[WORDS];
+            UNROLL for (int i = 0; i < WORDS; i++) {
+                const u32 *s = samples[p] + i * 4 / TARGET_BYTES;
+                if constexpr (TARGET_BYTES == 4) words[i] = s[0];
+                if constexpr (TARGET_BYTES == 2) words[i] = (s[0] + s[1] * 0x10000) << TARGET_SHIFT;
+                if constexpr (TARGET_BYTES == 1) words[i] = __byte_perm(s[0] + s[1] * 0x100, s[2] + s[3] * 0x100, 0x5410);
+            }
+            using Vector = typename Unsigned<4 * AT_ONCE>::Type;
+            Vector *to = (Vector *)(shared + patch + (p * ROWS + at.y) * PITCH + at.x * PIXEL);
+            UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++) to[i] = ((const Vector *)words)[i];
+        }
+    }
+
+    INLINE void copy_out(int p, int left, int top) const {
+        u8 *to = work.address(p, left, top);
+        const i64 pitch = work.pass.target[p].pitch;
+        const int from = patch + p * ROWS * PITCH, rows = min(work.result().dst_height - top, ROWS);
+        const int bytes = min(work.result().dst_width - left, COLUMNS) * PIXEL;
+        if (((u64(to) | pitch | bytes) & 15) == 0) {
+            UNROLL for (int first = 0; first < ROWS * LINE / 16; first += 32) {
+                const u32 row = u32(first + lane) / (LINE / 16), at = u32(first + lane) % (LINE / 16) * 16;
+                if (row < rows && at < bytes) *(uint4 *)(to + row * pitch + at) = *(const uint4 *)(shared + from + row * PITCH + at);
+            }
+        } else {
+            copy_out_unaligned(to, pitch, from, rows, bytes);
+        }
+    }
+
+    // The lanes that share a row store the whole words that it covers, and then the bytes at its ends.
+    INLINE void copy_out_unaligned(u8 *first_row, i64 pitch, int from, int rows, int bytes) const {
+        constexpr int LANES = LINE >= 64 ? 16 : LINE >= 32 ? 8 : 4;
+        const int part = lane % LANES;
+        _Pragma("unroll 2") for (int row = lane / LANES; row < rows; row += 32 / LANES) {
+            u8 *to = first_row + row * pitch;
+            const u8 *line = shared + from + row * PITCH;
+            const int head = TARGET_BYTES == 4 ? 0 : min(int(-u64(to) & 3), bytes), words = (bytes - head) / 4;
+            UNROLL for (int first = 0; first < LINE / 4; first += LANES) {
+                const u32 *word = (const u32 *)line + first + part;
+                if (first + part < words) ((u32 *)(to + head))[first + part] = head ? __funnelshift_r(word[0], word[1], 8 * head) : word[0];
+            }
+            if (TARGET_BYTES < 4) {
+                UNROLL for (int first = 0; first < 6; first += LANES) {
+                    const int i = first + part, at = i < head ? i : i + 4 * words;
+                    if (at < bytes) to[at] = line[at];
+                }
+            }
+        }
+    }
+
+    // A product spreads a NaN or an infinity over its whole tile, and a half can overflow. A lane that finds either
+    // does its pixels again from the plain tables, where only the filter's own taps count.
+    INLINE void repair(int y, const Sums &sums) const {
+        using In = typename K::First;
+        float probe = 0;
+        UNROLL for (int tile = 0; tile < K::TILES; tile++) {
+            UNROLL for (int i = 0; i < In::COUNT * 8; i++) probe = fmaf(sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4], 0, probe);
+        }
+        if (probe == 0) return;
+        const Input &input = work.inputs[0];
+        const int taps_x = input.params.filter_size, taps_y = input.filter_size_y;
+        NO_UNROLL for (int n = 0; n < K::TILES * 8; n++) {
+            const int2 at = position(n / 8, n / 4 % 2, n % 4);
+            const int out_x = x + (TRANSPOSED ? at.y : at.x), out_y = y + (TRANSPOSED ? at.x : at.y);
+            if (out_x >= work.width() || out_y >= work.height()) continue;
+            Pixel total = {};
+            NO_UNROLL for (int j = 0; j < taps_y; j++) {
+                Pixel row = {}, v;
+                NO_UNROLL for (int i = 0; i < taps_x; i++) {
+                    read_pixel<K, In>(work, input, ((const int *)input.params.offsets)[out_x] + i, input.offsets_y[out_y] + j, v);
+                    const float weight = ((const float *)input.params.weights)[out_x * taps_x + i];
+                    UNROLL for (int slot = 0; slot < SLOTS; slot++) row[slot] = fmaf(weight, v[slot], row[slot]);
+                }
+                UNROLL for (int slot = 0; slot < SLOTS; slot++) total[slot] = fmaf(input.weights_y[out_y * taps_y + j], row[slot], total[slot]);
+            }
+            store_pixel<K>(work, out_x, out_y, total);
+        }
+    }
+};

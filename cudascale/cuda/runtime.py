@@ -1,0 +1,128 @@
+"""The executor's dealings with CuPy: device properties, compiling, uploads, textures and when memory may be freed."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+
+from cudascale.cuda.tiling import Limits
+from cudascale.cuda.variant import Variant
+from cudascale.devices import load_cupy
+
+_RETIRED_BYTES = 4 << 20
+_TEXTURE_BYTES = 4096  # what a texture object counts for among retired memory
+
+
+@cache
+def limits(device: int) -> Limits:
+    found = load_cupy().cuda.Device(device).attributes
+    return Limits(
+        tensor_cores=int(load_cupy().cuda.Device(device).compute_capability) >= 80,
+        processors=found["MultiProcessorCount"],
+        shared_bytes=found["MaxSharedMemoryPerBlockOptin"] + 1024,
+        threads=found["MaxThreadsPerMultiProcessor"],
+        texels=found["MaxTexture1DLinearWidth"],
+        texture_alignment=found["TextureAlignment"],
+    )
+
+
+_compiling: dict[tuple[Variant, int], threading.Lock] = {}
+
+
+def kernel(variant: Variant, device: int) -> Any:
+    """A loaded RawKernel. Threads that want the same one wait for a single compile."""
+    with _compiling.setdefault((variant, device), threading.Lock()):
+        return _compile(variant, device)
+
+
+@cache
+def _compile(variant: Variant, device: int) -> Any:
+    cupy = load_cupy()
+    with cupy.cuda.Device(device):
+        compiled = cupy.RawKernel(variant.source(), variant.entry, options=("--std=c++17",))
+        compiled.compile()
+        if variant.kernel == "tensor-core":
+            compiled.max_dynamic_shared_size_bytes = limits(device).shared_bytes - 1024
+    return compiled
+
+
+class _Retired:
+    """Holds what a kernel on any stream may still be reading, until enough has gathered to be worth one wait."""
+
+    def __init__(self) -> None:
+        self.held: list[tuple[int, object]] = []
+        self.nbytes = 0
+
+    def after(self, owner: object, device: int, resource: object, nbytes: int) -> None:
+        """Takes over `resource` once `owner` is gone."""
+        weakref.finalize(owner, self._add, device, resource, nbytes).atexit = False
+
+    def _add(self, device: int, resource: object, nbytes: int) -> None:
+        self.held.append((device, resource))
+        self.nbytes += nbytes
+
+    def release_if_due(self) -> None:
+        if self.nbytes > _RETIRED_BYTES:
+            held, self.held, self.nbytes = self.held, [], 0
+            for device in {device for device, _ in held}:
+                load_cupy().cuda.Device(device).synchronize()
+
+
+retired = _Retired()
+
+
+class Constant:
+    """Device memory that is written once, and that every stream may read as soon as it exists."""
+
+    def __init__(
+        self, device: int, data: bytes | np.ndarray, spare: int = 0, fill: Callable[[int], None] | None = None
+    ) -> None:
+        """Uploads `data`. `fill` is given the address, and may launch a kernel that fills `spare` more bytes."""
+        cuda, host = load_cupy().cuda, np.frombuffer(data, np.uint8)
+        # A stream of our own, so that waiting for it is not waiting for the caller's work.
+        with cuda.Device(device), _upload_stream(device) as stream:
+            memory = cuda.alloc(host.nbytes + spare)
+            memory.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
+            if fill:
+                fill(memory.ptr)
+            stream.synchronize()
+        self.address: int = memory.ptr
+        self.nbytes = host.nbytes + spare
+        retired.after(self, device, memory, self.nbytes)
+
+
+@cache
+def _upload_stream(device: int) -> Any:
+    return load_cupy().cuda.Stream(non_blocking=True)
+
+
+class Texture:
+    """A linear texture over an address range. It owns no pixels, so it serves whatever array comes to lie there."""
+
+    def __init__(self, device: int, base: int, texels: int, sample_bytes: int) -> None:
+        cupy = load_cupy()
+        runtime, texture, size = cupy.cuda.runtime, cupy.cuda.texture, texels * sample_bytes
+        memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(base, size, None, device), 0)
+        resource = texture.ResourceDescriptor(
+            runtime.cudaResourceTypeLinear,
+            arr=cupy.ndarray((size,), "uint8", memory),
+            chDesc=texture.ChannelFormatDescriptor(8 * sample_bytes, 0, 0, 0, runtime.cudaChannelFormatKindUnsigned),
+            sizeInBytes=size,
+        )
+        sampling = texture.TextureDescriptor(
+            filterMode=runtime.cudaFilterModePoint, readMode=runtime.cudaReadModeElementType
+        )
+        handle = texture.TextureObject(resource, sampling)
+        self.base, self.handle = base, int(handle.ptr)
+        retired.after(self, device, handle, _TEXTURE_BYTES)
+
+
+@lru_cache(512)
+def texture(device: int, start: int, end: int, sample_bytes: int) -> Texture | None:
+    """A texture from the aligned address below `start`; None if that would be too long for one."""
+    base = start - start % limits(device).texture_alignment
+    texels = (end - base) // sample_bytes
+    return Texture(device, base, texels, sample_bytes) if texels <= limits(device).texels else None

@@ -1,0 +1,213 @@
+"""Chooses a kernel for a stage and cuts the work into blocks, by rule, from the GPU's properties."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cudascale.formats import PixelFormat
+from cudascale.plan import Pass
+from cudascale.steps import SLOTS, Affine, Snap
+
+# Past this many source samples between outputs, no GPU has shared memory for one warp's rows.
+MAX_BANDED_STEP = 200
+
+# For each range of horizontal steps in a tile, the tiles that a warp owns and the steps that it holds in registers.
+# These few classes are all that a size contributes to a kernel variant.
+_CLASSES = ((2, 4), (3, 4), (6, 2), (12, 1), (24, 1))
+
+_HALF_ERROR = 4e-4  # of full scale, at worst, from rounding weights and half-filtered rows to one half each
+
+
+class Limits(NamedTuple):
+    tensor_cores: bool
+    processors: int
+    shared_bytes: int  # of one processor
+    threads: int  # likewise
+    texels: int  # of a linear texture
+    texture_alignment: int
+
+
+class Read(NamedTuple):
+    """One input of a pass, as far as it decides the use of registers and shared memory."""
+
+    components: int
+    planes: int
+    pixel_bytes: int
+    step: float  # source pixels from one output to the next
+    steps: int
+    shared_steps: int
+
+
+class Task(NamedTuple):
+    """One pass, likewise."""
+
+    reads: tuple[Read, ...]
+    width: int
+    height: int
+    planes: int
+    pixel_bytes: int  # 0 unless the result's planes are dense
+
+
+class Tile(NamedTuple):
+    """A pass's share of a launch: the fields of the same names in params.cuh."""
+
+    tile_width: int
+    tile_height: int
+    buffers: Sequence[tuple[int, int, int, int]] = ()
+    staging: int = 0
+    tiles: int = 0
+    held: int = 0
+
+
+class Tiling(NamedTuple):
+    threads: int
+    shared_bytes: int
+    passes: Sequence[Tile]
+    stages: int = 0
+    registers: int = 0
+
+
+def terms_needed(source: PixelFormat, target: PixelFormat, passes: Sequence[Pass], has_before: bool) -> int:
+    """How many 16-bit terms keep tensor-core products within the bounds on a right pixel."""
+    if source.sample == "float32" or (has_before and max(source.depth, target.depth) > 8):
+        return 3
+    return (
+        1
+        if source.depth <= 10 and not has_before and all(_one_half_is_enough(source, target, one) for one in passes)
+        else 2
+    )
+
+
+def _one_half_is_enough(source: PixelFormat, target: PixelFormat, one: Pass) -> bool:
+    last = one.steps[-1]
+    if not (isinstance(last, Affine) and all(isinstance(step, Snap) for step in one.steps[:-1])):
+        return False
+    errors = np.abs(last.matrix[:, :SLOTS]).sum(axis=1) * source.storage_max * _HALF_ERROR
+    if not target.is_float:
+        return bool(errors.max() < 0.5)
+    # Over four taps or more, the weights' errors largely cancel, leaving under half of the worst case.
+    averaged = all(min(abs(read.x.step), abs(read.y.step)) >= 2 for read in one.inputs)
+    scales = [1 if math.isinf(output.high) else output.high - output.low for output in one.outputs]
+    return bool((errors / scales).max() * (0.5 if averaged else 1) < 1e-3)
+
+
+def tile_general(passes: Sequence[Pass], batch: int, limits: Limits) -> Tiling:
+    tiles = []
+    for one in passes:
+        x, y = one.inputs[0].x, one.inputs[0].y
+        # Lanes that share an output read neighbouring samples, so a warp's reads stay together at any ratio.
+        width = 32 >> min(max(int(abs(x.step)).bit_length() - 2, 0), 5)
+        columns = -(-x.outputs // width) * batch
+        tiles.append(Tile(width, min(max(y.outputs * columns // (4 * limits.processors), 1), 32)))
+    components = max(len(read.components) for one in passes for read in one.inputs)
+    return Tiling(256, components * 32 * 32 * 4, tiles)
+
+
+def tile_tensor_core(tasks: Sequence[Task], terms: int, transposed: bool, batch: int, limits: Limits) -> Tiling | None:
+    """None if even one warp's rows do not fit in shared memory."""
+    steps = max(read.steps for task in tasks for read in task.reads)
+    held, tiles = next((row for row in _CLASSES if steps <= row[0]), _CLASSES[-1])
+    shapes = [warp_shape(task, tiles, held, terms) for task in tasks]
+    registers = register_limit(tasks, shapes, terms)
+    best: tuple[float, Tiling, int] | None = None
+    for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0][0]))):
+        laid_out = [
+            _lay_out(task, *shape, warps, stages, terms, transposed) for task, shape in zip(tasks, shapes, strict=True)
+        ]
+        shared = max(size for _, size in laid_out)
+        # The driver takes 1 KiB for each block.
+        resident = min(
+            limits.shared_bytes // (shared + 1024),
+            65536 // (registers * 32 * warps),
+            limits.threads // (32 * warps),
+            16,
+        )
+        if resident:
+            tiling = Tiling(32 * warps, shared, [tile for tile, _ in laid_out], stages, registers)
+            merit = _merit(tasks[0], tiling, resident)
+            best = (merit, tiling, resident) if best is None or merit > best[0] else best
+    if best is None:
+        return None
+    _, tiling, resident = best
+    rows = sum(
+        -(-task.width // tile.tile_width) * -(-task.height // 16)
+        for task, tile in zip(tasks, tiling.passes, strict=True)
+    )
+    depth = walk_depth(rows * batch / (resident * limits.processors), tasks[0])
+    heights = [16 * _even_part(-(-task.height // 16), depth) for task in tasks]
+    return tiling._replace(
+        passes=[tile._replace(tile_height=height) for tile, height in zip(tiling.passes, heights, strict=True)]
+    )
+
+
+def warp_shape(task: Task, tiles: int, held: int, terms: int) -> tuple[int, int]:
+    """The tiles and held steps of a class, cut down to what this pass has registers for."""
+    components = sum(read.components for read in task.reads)
+    operands = max(tiles * held, 12)
+    tiles = min(tiles, max((4 if terms == 1 else 2) // components, 1))
+    return tiles, max(min(held, operands // (tiles * terms * len(task.reads))), 1)
+
+
+def register_limit(tasks: Sequence[Task], shapes: Sequence[tuple[int, int]], terms: int) -> int:
+    """One of the limits at which a processor runs 16, 12 or 8 warps."""
+    needed = max(
+        sum(4 * terms * (tiles * held + 1) + 8 * tiles * read.components + 8 * read.planes + 8 for read in task.reads)
+        + (8 + 4 * terms) * tiles * max(read.components for read in task.reads)
+        for task, (tiles, held) in zip(tasks, shapes, strict=True)
+    )
+    return 128 if needed <= 112 else 168 if needed <= 152 else 255
+
+
+def block_shapes(columns: int) -> list[tuple[int, int]]:
+    """The (warps, stages) worth comparing, for a picture that is `columns` warps wide."""
+    return [(warps, stages) for warps in sorted({_even_part(columns, most) for most in (1, 2, 4)}) for stages in (2, 3)]
+
+
+def walk_depth(rows_per_block: float, task: Task) -> int:
+    """How many rows of tiles a block walks down.
+
+    Starting a block costs about a row, and the GPU idles for half a block at the end. This minimises their sum.
+    """
+    start = 1 / min(task.reads[0].step, 1)
+    return max(min(round(math.sqrt(2 * start * rows_per_block)), math.ceil(rows_per_block)), 1)
+
+
+def _merit(task: Task, tiling: Tiling, resident: int) -> float:
+    """Grows with the warps at work and the chunks in flight, and falls with what neighbouring blocks both fetch."""
+    read, width = task.reads[0], tiling.passes[0].tile_width
+    useful = task.width / (-(-task.width // width) * width)
+    fetched = width * read.step * read.pixel_bytes / tiling.passes[0].buffers[0][1]
+    return useful * math.sqrt(fetched * resident * tiling.threads) * (1.15 if tiling.stages > 2 else 1)
+
+
+def _lay_out(
+    task: Task, tiles: int, held: int, warps: int, stages: int, terms: int, transposed: bool
+) -> tuple[Tile, int]:
+    """Places a pass's buffers in shared memory, and gives their total size."""
+    used, buffers = 0, []
+    for read in task.reads:
+        # Windows start on multiples of 4 pixels, and a line holds its row's shift and a spare word as well.
+        pixels = math.ceil(read.step * 16 * (warps * tiles - 1)) + 4 + 16 * read.steps
+        pitch = _padded(pixels * read.pixel_bytes + 36, read.pixel_bytes)
+        kept = 1 << max(read.shared_steps - 1, 0).bit_length()
+        rows_bytes = stages * read.planes * 16 * pitch
+        buffers.append((used, pitch, used + rows_bytes, kept - 1))
+        used += rows_bytes + warps * kept * tiles * read.components * terms * 512
+    rows, columns = (16 * tiles, 16) if transposed else (16, 16 * tiles)
+    patches = (
+        warps * task.planes * rows * _padded(columns * task.pixel_bytes, task.pixel_bytes) if task.pixel_bytes else 0
+    )
+    return Tile(16 * tiles * warps, 0, buffers, used, tiles, held), used + patches
+
+
+def _padded(line_bytes: int, pixel_bytes: int) -> int:
+    """A pitch at which the eight rows that a warp touches at once fall in different banks."""
+    quad = 16 * math.gcd(pixel_bytes, 4)
+    return (-(-line_bytes // quad) | 1) * quad
+
+
+def _even_part(total: int, most: int) -> int:
+    """The size of the parts when `total` is cut as evenly as can be into parts of at most `most`."""
+    return -(-total // -(-total // most))
