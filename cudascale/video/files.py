@@ -2,11 +2,18 @@
 
 import os
 import threading
+import time
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
+from cudascale.errors import InvalidTypeError, InvalidValueError
 from cudascale.video.options import FileOptions
 from cudascale.video.report import DamagedFileError, FileError, ProgressCallback, Report
+from cudascale.video.sizes import parse_size
+from cudascale.video.startup import start_device
+from cudascale.video.target import Target
+from cudascale.video.threads import POLL_SECONDS
 
 type PathLike = str | os.PathLike[str]
 
@@ -25,7 +32,49 @@ def rescale(
     the calling thread. An exception raised there, KeyboardInterrupt included, stops the work,
     removes the unfinished files and propagates. Calls on several threads share the machine.
     """
-    raise NotImplementedError
+    started, name = time.perf_counter(), _name("source", source)
+    wanted = {Target(_name("target", target)): None if size is None else parse_size(size) for target, size in outputs}
+    if options.scale_cuda is not None and any(wanted.values()):
+        raise InvalidValueError("scale_cuda sets the size itself; give it or a size, not both")
+    reports = {target: report for target in wanted if (report := _settle_early(name, target, list(wanted), options))}
+    if remaining := {target: size for target, size in wanted.items() if target not in reports}:
+        device = start_device(options.device)
+        from cudascale.video.run import Run  # PyAV loads while CUDA starts.
+
+        with closing(Run(name, remaining, options, device, started)) as run:
+            worker = run.crew.start(run.work)
+            while worker.is_alive() and not (run.crew.error or (cancel and cancel.is_set())):
+                worker.join(POLL_SECONDS)
+                if progress:
+                    progress(run.progress())
+            run.crew.stop()
+            reports |= {target: run.conclude(target) for target in remaining}
+    return [reports[target] for target in wanted]
+
+
+def _name(role: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidTypeError(f"{role} is {path!r}; expected a file's name")
+    if not (name := os.fsdecode(path)) or "\0" in name:
+        raise InvalidValueError(f"{role} is {name!r}, which no file can be called")
+    return name
+
+
+def _settle_early(source: str, target: Target, targets: list[Target], options: FileOptions) -> Report | None:
+    """The report for an output that is skipped or refused without a look inside the input."""
+    try:
+        target.check(source)
+        if any(target.is_same_as(other) for other in targets[: targets.index(target)]):
+            raise FileError("two sizes would be written to this one name; put {size} in it")
+        if not options.dry_run:
+            target.remove_leftover()
+        if target.exists and options.skip_existing:
+            return Report(source, target.name, "skipped", notes=("the output exists",))
+        if target.exists and not options.overwrite:
+            raise FileError("the output exists; replace it with -y (--overwrite), or pass over it with --skip-existing")
+    except FileError as error:
+        return Report(source, target.name, "failed", notes=(str(error),))
+    return None
 
 
 def scale_file(

@@ -1,6 +1,5 @@
 """The command's options as one checked value that can travel to another process."""
 
-import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -68,11 +67,11 @@ class FileOptions:
             "drop": tuple(choose("thing to drop", name, DROPPABLE) for name in drop),
             "bitrate": None if self.bitrate is None else _parse_bitrate(self.bitrate),
             "preset": None if self.preset is None else str(self.preset),
-            "crop": None if self.crop is None else _check_crop(self.crop),
             "encoder_options": {str(k): str(v) for k, v in self.encoder_options.items()},
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+        self._check_picture_options()
         if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= self.crf <= 63):
             raise InvalidValueError(f"crf is {self.crf!r}; expected a number from 0 to 63")
         if self.crf is not None and self.bitrate is not None:
@@ -82,6 +81,18 @@ class FileOptions:
         if self.overwrite and self.skip_existing:
             raise InvalidValueError("overwrite and skip-existing contradict; give only one")
 
+    def _check_picture_options(self) -> None:
+        from cudascale.options import parse_options  # NumPy is too slow to load for --help.
+
+        names = "fit", "filter", "crop", "background", "format", "linear", "device"
+        parsed = parse_options(**{name: getattr(self, name) for name in names})
+        object.__setattr__(self, "fit", parsed.framing.fit)
+        object.__setattr__(self, "crop", parsed.crop)
+        if self.scale_cuda is not None:
+            from cudascale.video.scale_cuda import parse_scale_cuda
+
+            parse_scale_cuda(self.scale_cuda)
+
 
 def _parse_bitrate(value: object) -> int:
     if match := _BITRATE.fullmatch(str(value)):
@@ -89,13 +100,3 @@ def _parse_bitrate(value: object) -> int:
         if 1000 <= bits <= 2 * 10**9:
             return bits
     raise InvalidValueError(f"bitrate is {value!r}; expected 1k to 2G, such as 800k or 2.5M")
-
-
-def _check_crop(crop: Any) -> tuple[float, ...]:
-    try:
-        left, top, width, height = numbers = tuple(map(float, crop))
-        if min(left, top) >= 0 and min(width, height) > 0 and math.isfinite(sum(numbers)):
-            return numbers
-    except (TypeError, ValueError):
-        pass
-    raise InvalidValueError(f"crop is {crop!r}; expected left, top, width and height in pixels")

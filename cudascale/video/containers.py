@@ -1,0 +1,112 @@
+"""What each container can hold, where its muxer cannot be trusted to say."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+from av.container import OutputContainer
+
+from cudascale.video import logs
+from cudascale.video.report import FileError
+
+
+@dataclass(frozen=True)
+class Container:
+    muxer: str
+    label: str
+    video: tuple[str, ...]
+    """Codecs that players expect in it, the most widely playable first."""
+    audio: tuple[str, ...] = ("aac", "libmp3lame", "mp2", "pcm_s16le")
+    """Encoders for sound that cannot be copied. A lossless one is for lossless sound only."""
+    text: str | None = None
+    """The encoder for text subtitles that cannot be copied."""
+    only: tuple[str, ...] | None = None
+    """The sound and subtitle codecs that can be copied, for a muxer that takes anything."""
+    never: tuple[str, ...] = ()
+    """Codecs that the muxer takes, but players do not, or only in a file that had them already."""
+    alpha: tuple[str, ...] = ()
+    """Video codecs whose transparency it keeps."""
+
+    @property
+    def is_quicktime(self) -> bool:
+        return self.muxer in ("mp4", "mov")
+
+    @property
+    def is_matroska(self) -> bool:
+        return self.muxer in ("matroska", "webm")
+
+    def is_like(self, demuxer: str) -> bool:
+        return self.muxer in demuxer.split(",")
+
+    def options(self, seekable: bool = True, custom_tags: bool = False) -> dict[str, str]:
+        if self.is_quicktime:
+            layout = "+faststart" if seekable else "+frag_keyframe+empty_moov+delay_moov+default_base_moof"
+            # The boxes for stereo and 360-degree video count as unofficial.
+            return {"movflags": layout + "+write_colr" + "+use_metadata_tags" * custom_tags, "strict": "unofficial"}
+        return {"max_delay": "700000"} if self.muxer == "mpegts" else {}
+
+    @contextmanager
+    def scratch(self) -> Iterator[OutputContainer]:
+        """A file in memory, to find out what the muxer makes of a stream."""
+        trial = av.open(io.BytesIO(), "w", self.muxer)
+        try:
+            yield trial
+        finally:
+            with suppress(av.FFmpegError):  # A file with no packets need not end well.
+                trial.close()
+
+    def refusal(self, add: Callable[[OutputContainer], object]) -> str | None:
+        """Why the muxer will not take the stream that `add` adds; None if it will."""
+        with av.logging.Capture() as log, self.scratch() as trial:
+            try:
+                add(trial)
+                trial.start_encoding()
+            except (av.FFmpegError, ValueError) as error:
+                return logs.reason(error, log)
+        return None
+
+
+_ANY_VIDEO = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
+_NOT_IN_QUICKTIME = ("vorbis", "dvd_subtitle", "ttml")
+_BROADCAST = (
+    *("aac", "aac_latm", "ac3", "eac3", "ac4", "dts", "truehd", "mp2", "mp3", "opus", "s302m"),
+    *("dvb_subtitle", "dvb_teletext", "arib_caption"),
+)
+_KNOWN = (
+    Container("mp4", "MP4", _ANY_VIDEO[:4], ("alac", "aac"), "mov_text", never=_NOT_IN_QUICKTIME),
+    Container(
+        "mov",
+        "MOV",
+        ("h264", "hevc", "prores", "ffv1"),
+        ("alac", "aac"),
+        "mov_text",
+        never=(*_NOT_IN_QUICKTIME, "wmav1", "wmav2", "wmapro", "wavpack", "tta", "aac_latm"),
+        alpha=("prores", "ffv1"),
+    ),
+    Container("matroska", "Matroska", _ANY_VIDEO, ("flac", "aac"), "ass", never=("aac_latm",), alpha=_ANY_VIDEO[3:]),
+    Container("webm", "WebM", ("vp9", "av1"), ("libopus",), "webvtt", alpha=("vp9",)),
+    Container("mpegts", "MPEG-TS", ("h264", "hevc"), ("aac",), only=_BROADCAST),
+)
+_ALIASES = {"mkv": "matroska", "mk3d": "matroska", "m4v": "mp4", "qt": "mov"} | dict.fromkeys(
+    ("ts", "m2ts", "mts"), "mpegts"
+)
+
+
+def choose_container(target: str, name: str | None) -> Container:
+    """By `name` if there is one, or else by the target's extension. A pipe gets Matroska."""
+    word = (name or Path(target).suffix or "matroska" * (target == "-")).lower().removeprefix(".")
+    word = _ALIASES.get(word, word)
+    for container in _KNOWN:
+        if container.muxer == word:
+            return container
+    for muxer in sorted(av.formats_available, key=lambda muxer: (muxer != word, muxer)):
+        if (found := av.ContainerFormat(muxer).output) and (muxer == word or word in found.extensions):
+            # These write several files, or to somewhere other than the file that they are given.
+            if not found.no_file:
+                return Container(muxer, muxer, ("h264", "ffv1"), alpha=("ffv1",))
+            break
+    asked = f"{word!r} is not a container that can be written" if word else "the output's name has no extension"
+    raise FileError(f"{asked}; end it in .mp4, .mov, .mkv, .webm or .ts, or give --container")

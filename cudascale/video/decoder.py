@@ -1,0 +1,87 @@
+"""Turns packets into frames, on NVDEC where it can, and carries on past damage."""
+
+from collections.abc import Iterator
+
+import av
+from av.codec.hwaccel import HWAccel
+
+from cudascale.geometry import MAX_PIXELS
+from cudascale.video.probe import CODEC_TAGS, Video
+from cudascale.video.startup import use_device
+
+_HEADER_FIELDS = (
+    *("extradata", "width", "height", "codec_tag", "bits_per_coded_sample", "bits_per_raw_sample", "pkt_timebase"),
+    *("sample_aspect_ratio", "field_order", "reorder_depth", "framerate", *CODEC_TAGS.values()),
+)
+_MOST_PACKETS_ON_TRIAL = 256
+
+
+def new_context(name: str, header: av.VideoCodecContext, hardware: HWAccel | None = None) -> av.VideoCodecContext:
+    """A decoder that knows what the container's `header` knows."""
+    context = av.CodecContext.create(name, "r", hardware)
+    assert isinstance(context, av.VideoCodecContext)
+    for field in _HEADER_FIELDS:
+        setattr(context, field, getattr(header, field))
+    if header.pix_fmt:
+        context.pix_fmt = header.pix_fmt
+    context.options = {"max_pixels": str(MAX_PIXELS)}
+    return context
+
+
+class Decoder:
+    """Decodes one segment. Only NVDEC's first frame tells whether it takes a stream, so until then packets are kept."""
+
+    def __init__(self, video: Video, device: str, threads: int) -> None:
+        self._video, self._threads = video, threads
+        self._on_trial: list[av.Packet | None] | None = None
+        self.errors = 0
+        if device == "cpu" or not video.suits_nvdec:
+            self._use_software()
+            return
+        use_device(device)
+        # FFmpeg refuses a primary context that CuPy has started, but takes the same one as the current context.
+        sharing: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
+        try:
+            hardware = HWAccel("cuda", device.removeprefix("cuda:"), is_hw_owned=True, options=sharing)
+            self._use(new_context(video.codec, video.header, hardware), 1)
+            self.name, self._on_trial = "nvdec", []
+        except av.FFmpegError:
+            self._use_software()
+
+    def decode(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
+        """None takes out the frames that are still inside."""
+        frames = self._decode(packet)
+        if (tried := self._on_trial) is not None:
+            tried.append(packet)
+            if frames and frames[0].format.name == "cuda" and not (frames[0].crop_left or frames[0].crop_top):
+                self._on_trial = None
+            elif frames or packet is None or len(tried) > _MOST_PACKETS_ON_TRIAL:
+                self._use_software()
+                for earlier in tried:
+                    yield from self._decode(earlier)
+                return
+        yield from frames
+
+    def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        try:
+            return self.context.decode(packet)
+        except MemoryError:
+            if self._on_trial is None:
+                raise
+        except BlockingIOError:  # An error left a frame inside, and PyAV has no call that only fetches.
+            self.context.flush_buffers()
+        except av.FFmpegError:
+            pass
+        self.errors += 1
+        return []
+
+    def _use_software(self) -> None:
+        self._use(new_context(self._video.software_decoder, self._video.header), self._threads)
+        self.name, self._on_trial, self.errors = self._video.software_decoder, None, 0
+
+    def _use(self, context: av.VideoCodecContext, threads: int) -> None:
+        # Slice threads would hide H.264's concealed frames, so they serve only where there are no frame threads.
+        context.thread_type, context.thread_count = "AUTO", threads
+        context.options |= self._video.decoder_options
+        context.open()
+        self.context = context

@@ -1,0 +1,62 @@
+"""How many segments to run at once, and with how many threads each."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from cudascale import devices
+from cudascale.video.probe import Video
+
+# The most decoding engines that a GPU has is seven. One more segment keeps them busy while others are scaled.
+_MOST_DECODERS = 8
+_HOST_BYTES = 3 << 30
+_GPU_BYTES = 3 << 30
+# A decoder's reference pictures and the frames on their way through, in frames.
+_FRAMES_HELD = 24
+
+_calls: set[object] = set()
+_calls_lock = threading.Lock()
+
+
+@contextmanager
+def sharing() -> Iterator[None]:
+    """Counts a call among those that divide the machine between them."""
+    token = object()
+    with _calls_lock:
+        _calls.add(token)
+    try:
+        yield
+    finally:
+        with _calls_lock:
+            _calls.discard(token)
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(count // max(len(_calls), 1), 1)
+
+
+class Threads(NamedTuple):
+    decoder: int
+    encoder: int
+
+
+def threads(jobs: int) -> Threads:
+    """Frame threads wait on each other a third of the time, so there are more of them than cores."""
+    share = cores() / jobs
+    return Threads(min(math.ceil(share) + (share > 1), 16), min(math.ceil(1.5 * share), 32))
+
+
+def count_jobs(video: Video, device: str, segments: float, encoder_bytes: int) -> int:
+    """`segments` is how many there may be, and `encoder_bytes` the memory that one's encoders need, if it has any."""
+    calls, decoder_bytes = max(len(_calls), 1), _FRAMES_HELD * video.frame_bytes
+    on_nvdec = device != "cpu" and video.suits_nvdec
+    limits = [segments, cores() / 2 if encoder_bytes or not on_nvdec else _MOST_DECODERS / calls]
+    limits.append(_HOST_BYTES / calls / (encoder_bytes + decoder_bytes * (not on_nvdec) + 1))
+    if on_nvdec:
+        with devices.load_cupy().cuda.Device(int(device.removeprefix("cuda:"))) as gpu:
+            limits.append(min(_GPU_BYTES, 0.7 * gpu.mem_info[0]) / calls / decoder_bytes)
+    return max(int(min(limits)), 1)

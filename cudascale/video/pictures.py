@@ -1,0 +1,167 @@
+"""One segment's packets as pictures: progressive, each with a sound time, and none that belongs to a neighbour."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+
+from cudascale.video.decoder import Decoder
+from cudascale.video.deinterlace import Deinterlacer
+from cudascale.video.probe import Video
+from cudascale.video.segments import Segment
+
+_NOT_CARRIED = {
+    "DOVI_METADATA": "Dolby Vision data",
+    "DYNAMIC_HDR_PLUS": "HDR10+ data",
+    "DYNAMIC_HDR_VIVID": "HDR Vivid data",
+}
+# A time that steps back by less is a stray, and is squeezed in. By more, the clock has restarted.
+_LONGEST_STRAY = Fraction(1, 2)
+
+
+class Picture(NamedTuple):
+    frame: av.VideoFrame
+    pts: int
+    """In `Video.time_base`, like `duration`, which runs to the next picture."""
+    duration: int
+    sample_aspect: Fraction
+    captions: bytes
+
+
+@dataclass
+class Findings:
+    """What the segments of one input came across. Their threads only add to it."""
+
+    decoders: set[str] = field(default_factory=set)
+    notes: dict[str, None] = field(default_factory=dict)
+    faults: dict[tuple[int, int], float] = field(default_factory=dict)
+    """The time of each damaged frame, by stream and timestamp."""
+
+    def damage(self) -> list[str]:
+        if not (times := sorted(self.faults.values())):
+            return []
+        if len(times) == 1:
+            return [f"the picture is broken or missing near {times[0]:.2f} s"]
+        return [f"the picture is broken or missing in {len(times)} places from {times[0]:.2f} s to {times[-1]:.2f} s"]
+
+
+class Pictures:
+    """Iterates over a segment's pictures, passing on a None wherever the segment's packets have one."""
+
+    def __init__(self, segment: Segment, device: str, threads: int, deinterlace: str, findings: Findings) -> None:
+        self._segment, self._device, self._threads, self._findings = segment, device, threads, findings
+        self._video: Video = segment.video
+        self._deinterlacer = Deinterlacer(deinterlace, threads)
+        self._deinterlace = deinterlace
+        self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
+
+    def __iter__(self) -> Iterator[Picture | None]:
+        """An interlaced frame needs the one before it, so an interlaced keyframe at a cut goes to the earlier segment."""
+        before: av.VideoFrame | None = None
+        current: Picture | None = None
+        is_ours = is_last = False
+        for following in self._timed():
+            if following is None:
+                yield None
+                continue
+            is_interlaced = self._deinterlacer.wants(following.frame)
+            if current and is_ours:
+                yield from self._progressive(
+                    before, current._replace(duration=following.pts - current.pts), following.frame
+                )
+            is_next = self._segment.stop is not None and (following.frame.pts or 0) >= self._segment.stop
+            if is_last or (is_next and not is_interlaced):
+                return
+            is_ours, is_last = bool(current) or self._segment.start is None or not is_interlaced, is_next
+            before, current = current.frame if current and is_interlaced else None, following
+        if current and is_ours:
+            yield from self._progressive(before, current, None)
+
+    def _progressive(
+        self, before: av.VideoFrame | None, picture: Picture, after: av.VideoFrame | None
+    ) -> Iterator[Picture]:
+        frame, notes = picture.frame, self._findings.notes
+        if frame.is_corrupt:
+            self._fault(picture.pts)
+        if not self._deinterlacer.wants(frame):
+            if frame.interlaced_frame:
+                notes["interlaced frames were scaled as they are, which blends their fields"] = None
+            yield picture
+            return
+        notes[f"deinterlaced to one frame for each {self._deinterlace}"] = None
+        first, *second = self._deinterlacer.split(before, frame, after)
+        half = picture.duration // 2 if second else 0
+        yield picture._replace(frame=first, duration=picture.duration - half)
+        if half:
+            yield picture._replace(
+                frame=second[0], pts=picture.pts + picture.duration - half, duration=half, captions=b""
+            )
+
+    def _timed(self) -> Iterator[Picture | None]:
+        """Every frame from the segment's keyframe on, at times that rise."""
+        video, start = self._video, self._segment.start
+        decoder = Decoder(video, self._device, self._threads)
+        last: Picture | None = None
+        errors, aspect = 0, video.sample_aspect
+        for frame in self._decoded(decoder):
+            if frame is None:
+                yield None
+                continue
+            if last is None:
+                if start is not None and frame.pts is not None and frame.pts < start:
+                    continue
+                self._findings.decoders.add(decoder.name)
+                # Pictures that lead up to the first keyframe refer to what came before it, and fail with no harm done.
+                errors = decoder.errors
+                expected = self._segment.first_key
+                if expected is not None and frame.pts is not None and frame.pts > expected:
+                    self._fault(expected * video.subdivision)
+            if last is None or frame.key_frame:
+                coded = Fraction(decoder.context.sample_aspect_ratio)
+                aspect = coded if coded and coded != video.coded_aspect else video.sample_aspect
+            duration = frame.duration * video.subdivision if frame.duration > 0 else None
+            last = Picture(
+                frame,
+                self._time(frame, last),
+                duration or (last.duration if last else self._usual_duration),
+                aspect,
+                self._captions(frame),
+            )
+            if decoder.errors > errors:
+                errors = decoder.errors
+                self._fault(last.pts)
+            yield last
+        if decoder.errors > errors:
+            self._fault(last.pts + last.duration if last else (start or 0) * video.subdivision)
+
+    def _decoded(self, decoder: Decoder) -> Iterator[av.VideoFrame | None]:
+        for packet in self._segment.packets():
+            if packet is None:
+                yield None
+            else:
+                yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+
+    def _time(self, frame: av.VideoFrame, last: Picture | None) -> int:
+        stamp = frame.best_effort_timestamp
+        pts = None if stamp is None else stamp * self._video.subdivision
+        if last is None:
+            return pts or 0
+        if pts is not None and pts > last.pts:
+            return pts
+        is_stray = pts is not None and (last.pts - pts) * self._video.time_base < _LONGEST_STRAY
+        return last.pts + (1 if is_stray else last.duration)
+
+    def _captions(self, frame: av.VideoFrame) -> bytes:
+        captions = b""
+        for kind, data in frame.side_data.items():
+            if kind.name == "A53_CC":
+                captions = bytes(data)
+            elif kind.name in _NOT_CARRIED:
+                self._findings.notes[f"left out {_NOT_CARRIED[kind.name]}"] = None
+        return captions
+
+    def _fault(self, pts: int) -> None:
+        self._findings.faults[self._video.index, pts] = float(pts * self._video.time_base)

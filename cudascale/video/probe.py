@@ -1,0 +1,144 @@
+"""What a video stream looks like, from its header and its first frame."""
+
+import math
+import re
+import struct
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+from av.video.stream import VideoStream
+
+from cudascale.frame import Frame
+from cudascale.geometry import check_size
+from cudascale.tags import NAMES, Color
+from cudascale.video.report import FileError
+
+# Each of our tags, and its name on a PyAV codec context.
+CODEC_TAGS = {
+    "matrix": "colorspace",
+    "range": "color_range",
+    "transfer": "color_trc",
+    "primaries": "color_primaries",
+    "chroma_location": "chroma_sample_location",
+}
+_NVDEC_CODECS = ("h264", "hevc", "vp9", "av1")
+_FINEST_NEEDED_TICK = Fraction(1, 1000)
+
+
+class Hdr10(NamedTuple):
+    """Static HDR metadata."""
+
+    display: tuple[Fraction, ...] | None = None
+    """The x and y of red, green, blue and white, then the least and most nits."""
+    light: tuple[int, int] | None = None
+    """The brightest pixel and the brightest frame, in nits."""
+
+    @property
+    def peak(self) -> float | None:
+        return max((self.light and self.light[0]) or (self.display and float(self.display[-1])) or 0, 0) or None
+
+
+class Video:
+    """Everything is read here, once, so that other threads never touch the demuxer's stream."""
+
+    def __init__(self, stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext) -> None:
+        check_size(first.width, first.height)
+        self.stream, self.header, self.index = stream, stream.cctx, stream.index
+        self.codec = self.header.codec.canonical_name
+        self.side_data: dict[str, bytes] = {str(kind): data for kind, data in self.header.coded_side_data.items()}
+        if self.side_data.get("dovi_conf", b"")[2:3] == b"\5":
+            raise FileError("Dolby Vision profile 5 has no ordinary picture, and would come out green and purple")
+        in_frame = {kind.name: bytes(data) for kind, data in first.side_data.items()}
+
+        self.software_decoder = decoder.name
+        self.decoder_options = _decoder_options(first) if self.codec == "h264" else {}
+        self.width, self.height = first.width, first.height
+        self.sample_aspect = Fraction(stream.sample_aspect_ratio or decoder.sample_aspect_ratio or 1)
+        self.coded_aspect = Fraction(decoder.sample_aspect_ratio)
+        self.crop = self._container_crop()
+        matrix = in_frame.get("DISPLAYMATRIX") or self.side_data.get("display_matrix")
+        self.rotate, self.flip, self.tilt = _orientation(struct.unpack_from("=9i", matrix) if matrix else None)
+        self.is_interlaced = first.interlaced_frame
+        self.has_captions = "A53_CC" in in_frame
+
+        self.hdr10 = _hdr10(
+            in_frame.get("MASTERING_DISPLAY_METADATA") or self.side_data.get("mastering_display_metadata"),
+            in_frame.get("CONTENT_LIGHT_LEVEL") or self.side_data.get("content_light_level"),
+        )
+        frame = Frame.from_av(first)
+        self.format = frame.pixel_format
+        self.has_alpha = self.format.has_alpha and not _has_opaque_palette(first)
+        # What holds for frames that do not say otherwise. Only a stream's first frame may carry the peak.
+        declared = Color().tagged(**{tag: getattr(self.header, name) for tag, name in CODEC_TAGS.items()})
+        if self.codec == "mjpeg":
+            declared = declared.tagged(chroma_location="center")
+        self.color = declared.tagged(**frame.color._asdict()).tagged(peak=self.hdr10.peak)
+        self.suits_nvdec = (
+            self.codec in _NVDEC_CODECS and self.format.family == "yuv" and not (self.has_alpha or self.is_interlaced)
+        )
+
+        self.tick = Fraction(stream.time_base)
+        self.start = None if first.best_effort_timestamp is None else first.best_effort_timestamp * self.tick
+        rates = stream.guessed_rate, stream.average_rate
+        self.rate = next((Fraction(rate) for rate in rates if 0 < rate <= 240), Fraction(rates[1] or 25))
+        self.subdivision = math.ceil(self.tick / _FINEST_NEEDED_TICK)
+        """Pictures are timed in ticks this much finer than the packets', to leave room for fields and repairs."""
+
+    @property
+    def time_base(self) -> Fraction:
+        return self.tick / self.subdivision
+
+    @property
+    def frame_bytes(self) -> int:
+        shapes = self.format.plane_shapes(self.width, self.height)
+        return sum(map(math.prod, shapes)) * self.format.dtype.itemsize
+
+    def frame(self, decoded: av.VideoFrame) -> Frame:
+        """One of this stream's frames, with the stream's tags wherever it has none of its own."""
+        missing = {
+            tag: getattr(self.color, tag)
+            for tag, name in CODEC_TAGS.items()
+            if getattr(decoded, "chroma_location" if tag == "chroma_location" else name) not in NAMES[tag]
+        }
+        return Frame.from_av(decoded, peak=self.color.peak, **missing)
+
+    def _container_crop(self) -> tuple[int, int, int, int]:
+        top, bottom, left, right = struct.unpack_from("<4I", self.side_data.get("frame_cropping", bytes(16)))
+        if left + right >= self.width or top + bottom >= self.height:
+            return 0, 0, self.width, self.height
+        return left, top, self.width - left - right, self.height - top - bottom
+
+
+def software_decoder_name(stream: VideoStream) -> str:
+    """FFmpeg's own VP8 and VP9 decoders drop transparency without a word."""
+    if "1" in (stream.metadata.get("alpha_mode"), stream.metadata.get("ALPHA_MODE")):
+        return {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.name, stream.name)
+    return stream.name
+
+
+def _decoder_options(first: av.VideoFrame) -> dict[str, str]:
+    """The decoder works around faults of old x264 builds, which name themselves in the first frame only."""
+    builds = (re.search(rb"x264 - core (\d{1,4})", bytes(data)) for data in first.side_data[:])
+    return {"x264_build": build[1].decode() for build in builds if build}
+
+
+def _has_opaque_palette(frame: av.VideoFrame) -> bool:
+    return frame.format.has_palette and min(bytes(frame.planes[1])[3::4]) == 255
+
+
+def _orientation(matrix: tuple[int, ...] | None) -> tuple[int, str | None, tuple[int, ...] | None]:
+    """A display matrix as clockwise degrees and then a flip. One that is no right angle is left to the player."""
+    if not matrix:
+        return 0, None, None
+    a, b, _, c, d, *_ = matrix
+    is_mirrored = a * d < b * c
+    degrees = round(math.degrees(math.atan2(b, -a if is_mirrored else a))) % 360
+    return (0, None, matrix) if degrees % 90 else (degrees, "horizontal" if is_mirrored else None, None)
+
+
+def _hdr10(mastering: bytes | None, light: bytes | None) -> Hdr10:
+    display = None
+    if mastering and any((numbers := struct.unpack_from("=22i", mastering))[20:]):
+        display = tuple(Fraction(top, bottom or 1) for top, bottom in zip(numbers[:20:2], numbers[1:20:2]))
+    return Hdr10(display, struct.unpack_from("=2I", light) if light else None)

@@ -1,0 +1,125 @@
+"""One input's run, from opening it to a report for each output."""
+
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+
+import av
+
+from cudascale.errors import Error
+from cudascale.video import logs, machine
+from cudascale.video.options import FileOptions
+from cudascale.video.output import Output
+from cudascale.video.pictures import Findings
+from cudascale.video.pipeline import transcode
+from cudascale.video.report import FileError, Progress, Report
+from cudascale.video.sizes import Size
+from cudascale.video.source import Source
+from cudascale.video.target import Target
+from cudascale.video.threads import Crew
+
+EXPECTED_ERRORS = Error, OSError, MemoryError, av.FFmpegError
+
+
+class Run:
+    """`work` runs on a thread of its own, because a pipe can block it. The caller's thread watches and concludes."""
+
+    def __init__(
+        self, source: str, wanted: dict[Target, Size | None], options: FileOptions, device: Future[str], started: float
+    ) -> None:
+        self._name, self._wanted, self._options, self._device, self._started = source, wanted, options, device, started
+        self.crew = Crew()
+        self._source: Source | None = None
+        self._outputs: dict[Target, Output] = {}
+        self._refusals: dict[Target, str] = {}
+        self._findings = Findings()
+        self._is_complete = False
+
+    def work(self) -> None:
+        with machine.sharing():
+            self._source = source = Source(self._name, self.crew)
+            for target, size in self._wanted.items():
+                try:
+                    self._outputs[target] = output = Output(source, target, size, self._options, len(self._wanted) > 1)
+                    self._device.result()
+                    self.crew.check()
+                    if not self._options.dry_run:
+                        output.open()
+                except EXPECTED_ERRORS as error:
+                    self._refusals[target] = explain(error)
+            outputs = [output for target, output in self._outputs.items() if target not in self._refusals]
+            if outputs and not self._options.dry_run:
+                transcode(source, outputs, self._options, self._device.result(), self.crew, self._findings)
+            self._is_complete = True
+
+    def progress(self) -> Progress:
+        output = max(list(self._outputs.values()), key=lambda each: each.frames, default=None)
+        if output is None or self._source is None or not self._source.seconds:
+            return Progress(output.frames if output else 0, 1.0 if self._is_complete else None)
+        return Progress(
+            output.frames, 1.0 if self._is_complete else min(output.seconds_written / self._source.seconds, 1.0)
+        )
+
+    def conclude(self, target: Target) -> Report:
+        """Gives a finished file its name. The crew has stopped."""
+        error = self.crew.error
+        if error is not None and not isinstance(error, EXPECTED_ERRORS):
+            raise error
+        failure = self._refusals.get(target) or (
+            explain(error) if error else None if self._is_complete else "cancelled"
+        )
+        report = Report(self._name, target.name, "failed")
+        if not failure:
+            try:
+                report = self._deliver(self._outputs[target], report)
+            except EXPECTED_ERRORS as late:
+                failure = explain(late)
+        return replace(
+            report, seconds=time.perf_counter() - self._started, notes=(failure,) if failure else report.notes
+        )
+
+    def close(self) -> None:
+        self.crew.stop()
+        for output in list(self._outputs.values()):
+            output.abandon()
+        if self._source:
+            self._source.close()
+
+    def _deliver(self, output: Output, report: Report) -> Report:
+        assert self._source is not None
+        video, encoding, device = output.renditions[0].video, output.renditions[0].encoding, self._device.result()
+        expected = "nvdec" if device != "cpu" and video.suits_nvdec else video.software_decoder
+        report = replace(
+            report,
+            width=encoding.width,
+            height=encoding.height,
+            format=encoding.format.name,
+            frames=output.frames,
+            decoder="+".join(sorted(self._findings.decoders)) or expected,
+            device=device,
+            encoder=encoding.encoder.name,
+        )
+        notes = dict.fromkeys([*output.notes, *self._findings.notes])
+        if self._options.dry_run:
+            return replace(report, status="skipped", notes=("dry run", *notes))
+        if not output.frames:
+            raise FileError("no frame of its video can be decoded")
+        output.target.commit(self._options.overwrite)
+        damage = self._source.damage + self._findings.damage()
+        damage += [f"{output.unusable_packets} packets of sound or subtitles are unusable"] * bool(
+            output.unusable_packets
+        )
+        if damage:
+            return replace(report, status="damaged", notes=(f"the input is damaged: {'; '.join(damage)}", *notes))
+        return replace(report, status="done", notes=tuple(notes))
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory; try --jobs 1"
+    assert isinstance(error, Exception)
+    return (
+        f"{'encoding failed' if isinstance(error, av.FFmpegError) else 'cannot write the output'}: {logs.reason(error)}"
+    )

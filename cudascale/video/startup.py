@@ -1,0 +1,27 @@
+"""Starts CUDA, which takes most of a second, while the input is opened and the outputs are planned."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from cudascale import devices
+
+
+def start_device(name: str) -> Future[str]:
+    """The device's full name, once it is ready."""
+
+    def start() -> str:
+        use_device(device := devices.resolve(name))
+        return device
+
+    pool = ThreadPoolExecutor(1, "cudascale")
+    try:
+        return pool.submit(start)
+    finally:
+        pool.shutdown(wait=False)
+
+
+def use_device(device: str) -> None:
+    """Makes a GPU's context current on this thread, which FFmpeg needs in order to share it."""
+    if device != "cpu":
+        cuda = devices.load_cupy().cuda
+        cuda.Device(int(device.removeprefix("cuda:"))).use()
+        cuda.runtime.free(0)

@@ -1,0 +1,100 @@
+"""Tags and chapters: which are still true after scaling, and which a container would lose."""
+
+import re
+from fractions import Fraction
+
+from av.container import OutputContainer
+from av.stream import Stream
+
+from cudascale.video.containers import Container
+from cudascale.video.options import FileOptions
+from cudascale.video.probe import Video
+from cudascale.video.source import Source
+
+# These describe the old file or its old video stream, and the muxer writes its own.
+_STALE_IN_FILE = re.compile(
+    "major_brand|minor_version|compatible_brands|encoder|duration|timecode|gapless_playback|itunsmpb", re.I
+)
+_STALE_IN_STREAM = re.compile(
+    r"(encoder|vendor_id|rotate|alpha_mode|duration|bps|number_of_\w+|_statistics_\w+)(-\w+)?", re.I
+)
+_MP4_TAGS = (
+    *("title", "artist", "album_artist", "composer", "album", "date", "comment", "genre", "copyright", "grouping"),
+    *(
+        "lyrics",
+        "description",
+        "synopsis",
+        "show",
+        "episode_id",
+        "network",
+        "keywords",
+        "episode_sort",
+        "season_number",
+    ),
+    *("media_type", "hd_video", "compilation", "track", "disc", "creation_time", "location"),
+)
+_MOV_TAGS = (
+    *("title", "artist", "album", "date", "comment", "genre", "copyright", "make", "model", "location", "keywords"),
+    "creation_time",
+)
+
+
+def stream_tags(stream: Stream, options: FileOptions, is_copied: bool) -> dict[str, str]:
+    """Dropping metadata keeps what a player needs to choose a track or load a font."""
+    tags = {key: value for key, value in stream.metadata.items() if is_copied or not _STALE_IN_STREAM.fullmatch(key)}
+    if "metadata" in options.drop:
+        return {
+            key: value
+            for key, value in tags.items()
+            if key.lower() in ("language", "filename", "mimetype", "stereo_mode")
+        }
+    if "name" in tags:  # What MP4 calls a track's title.
+        tags.setdefault("title", tags.pop("name"))
+    return tags
+
+
+def video_tags(video: Video, options: FileOptions, doubles_rate: bool) -> dict[str, str]:
+    """The muxer builds a timecode track from a tag on the video, wherever in the source the timecode was."""
+    tags = {key: value for key, value in stream_tags(video.stream, options, False).items() if key.lower() != "timecode"}
+    source = video.stream.container
+    places = (video.stream.metadata, source.metadata, *(stream.metadata for stream in source.streams.data))
+    timecode = next((value for place in places for key, value in place.items() if key.lower() == "timecode"), None)
+    if timecode and "metadata" not in options.drop:
+        frames = re.fullmatch(r"(.*\D)(\d{1,3})", timecode)
+        tags["timecode"] = f"{frames[1]}{2 * int(frames[2]):02}" if frames and doubles_rate else timecode
+    return tags
+
+
+class FileTags:
+    def __init__(self, source: Source, container: Container, options: FileOptions, has_cover: bool) -> None:
+        keeps = "metadata" not in options.drop
+        given = source.container.metadata if keeps else {}
+        # Matroska writes names in capitals, and the other muxers only know them in lower case.
+        standard = _MOV_TAGS if container.muxer == "mov" else _MP4_TAGS
+        self._tags = {
+            key.lower() if key.lower() in standard else key: value
+            for key, value in given.items()
+            if not _STALE_IN_FILE.fullmatch(key)
+        }
+        if "creation_time" in self._tags:  # An MP4 with custom tags has it twice.
+            self._tags["creation_time"] = self._tags["creation_time"].partition(";")[0]
+        self._chapters = source.container.chapters() if keeps else []
+        for chapter in self._chapters:
+            shift = round(source.origin / Fraction(chapter["time_base"]))
+            chapter["start"], chapter["end"] = max(chapter["start"] - shift, 0), max(chapter["end"] - shift, 0)
+
+        # FFmpeg repeats a tag that has a language under a longer name.
+        custom = [key for key in self._tags if re.sub("-[a-z]{3}$", "", key) not in standard]
+        self.needs_custom = container.is_quicktime and bool(custom) and not has_cover
+        self.notes = []
+        if container.is_quicktime and custom and has_cover:
+            self.notes.append(f"left out tags that MP4 cannot hold beside cover art: {', '.join(custom)}")
+        if not (container.is_quicktime or container.is_matroska):
+            if self._tags:
+                self.notes.append(f"{container.label} may not hold these tags: {', '.join(self._tags)}")
+            if self._chapters:
+                self.notes.append(f"left out chapters, which {container.label} cannot hold")
+
+    def add(self, output: OutputContainer) -> None:
+        output.metadata.update(self._tags)
+        output.set_chapters(self._chapters)

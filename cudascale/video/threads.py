@@ -1,0 +1,105 @@
+"""Threads that stop together, and the bounded queues between them."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+
+POLL_SECONDS = 0.05
+# A thread that is stuck on a pipe, or deep in an encoder, is left behind after this long.
+GRACE_SECONDS = 1.5
+
+
+class Stopped(Exception):
+    """Unwinds a thread whose crew has stopped."""
+
+
+class Crew:
+    """The threads of one job. The first failure stops them all and is kept in `error`."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self._stopped = False
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Lock()
+
+    def start(self, work: Callable[[], object]) -> threading.Thread:
+        def run() -> None:
+            try:
+                work()
+            except Stopped:
+                pass
+            except BaseException as error:
+                with self._lock:
+                    if not self._stopped:
+                        self.error, self._stopped = error, True
+
+        thread = threading.Thread(target=run, name="cudascale", daemon=True)
+        with self._lock:
+            self.check()
+            thread.start()
+            self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+        return thread
+
+    def check(self) -> None:
+        if self._stopped:
+            raise Stopped
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped = True
+        deadline = time.monotonic() + GRACE_SECONDS
+        for thread in self._threads:
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def ahead[T](self, items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[T]:
+        """Yields `items`, which another thread makes up to `limit` bytes in advance."""
+        channel = Channel[T](self, limit)
+        self.start(lambda: channel.fill(items, size))
+        return iter(channel)
+
+
+class Channel[T]:
+    """A queue from one thread to another that holds `limit` bytes, or one item of any size."""
+
+    def __init__(self, crew: Crew, limit: int) -> None:
+        self._crew, self._limit = crew, limit
+        self._items: deque[tuple[T, int]] = deque()
+        self._bytes = 0
+        self._closed = False
+        self._changed = threading.Condition()
+
+    def put(self, item: T, size: int) -> None:
+        with self._changed:
+            self._wait(lambda: not self._items or self._bytes + size <= self._limit)
+            self._items.append((item, size))
+            self._bytes += size
+            self._changed.notify()
+
+    def close(self) -> None:
+        """Says that all is complete. A producer that fails never does, so its consumer cannot mistake the end."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def fill(self, items: Iterable[T], size: Callable[[T], int]) -> None:
+        for item in items:
+            self.put(item, size(item))
+        self.close()
+
+    def __iter__(self) -> Iterator[T]:
+        while True:
+            with self._changed:
+                self._wait(lambda: bool(self._items) or self._closed)
+                if not self._items:
+                    return
+                item, size = self._items.popleft()
+                self._bytes -= size
+                self._changed.notify()
+            yield item
+
+    def _wait(self, ready: Callable[[], bool]) -> None:
+        self._crew.check()
+        while not self._changed.wait_for(ready, POLL_SECONDS):
+            self._crew.check()

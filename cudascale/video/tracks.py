@@ -1,0 +1,238 @@
+"""The streams that are not scaled: copied where the container holds them, converted where it does not."""
+
+import io
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any
+
+import av
+from av.container import OutputContainer
+from av.stream import AttachmentStream, Disposition, Stream
+
+from cudascale.video.containers import Container
+from cudascale.video.options import FileOptions
+from cudascale.video.report import FileError
+from cudascale.video.source import Source, is_cover
+from cudascale.video.tags import stream_tags
+
+_LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
+_BITS_PER_CHANNEL = {"aac": 96_000, "libopus": 80_000}
+_LOSSLESS = ("alac", "flac")
+_DROPPED_AS = {"audio": "audio", "subtitle": "subtitles", "attachment": "attachments"}
+_BROADCAST_DATA = ("klv", "timed_id3", "smpte_2038", "scte_35")
+
+
+class Copied:
+    def __init__(self, stream: Stream, options: FileOptions) -> None:
+        self.source = stream
+        self._tags = stream_tags(stream, options, type(self) is Copied)
+
+    def add(self, output: OutputContainer) -> Stream:
+        added = self._add(output)
+        added.metadata.clear()
+        added.metadata.update(self._tags)
+        added.disposition = self.source.disposition
+        return added
+
+    def _add(self, output: OutputContainer) -> Stream:
+        if self.source.cctx or self.source.type == "attachment":
+            return output.add_stream_from_template(self.source, opaque=True)
+        # PyAV's templates need a decoder. A filter that does nothing copies a stream's parameters without one.
+        added = output.add_data_stream()
+        av.BitStreamFilterContext("null", self.source, added)
+        added.time_base = self.source.time_base
+        return added
+
+    def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
+        """None ends the stream. Past the start, a packet that an edit list hides is not meant to be heard."""
+        if packet is not None and not (packet.is_discard and (packet.pts or 0) > 0):
+            yield packet
+
+
+class Cover(Copied):
+    """Written with the header. Matroska keeps cover art as an attachment, and MP4 as a stream of one packet."""
+
+    def __init__(self, stream: Stream, options: FileOptions, picture: bytes) -> None:
+        super().__init__(stream, options)
+        self.picture = picture
+
+    def add(self, output: OutputContainer) -> Stream:
+        if output.format.name != "matroska":
+            return super().add(output)
+        kind = {"mjpeg": "jpeg"}.get(self.source.name or "", self.source.name)
+        added = output.add_attachment(f"cover.{kind}".replace("jpeg", "jpg"), f"image/{kind}", self.picture)
+        added.metadata.update(self._tags)
+        return added
+
+
+class _Converted(Copied):
+    def __init__(self, stream: Stream, options: FileOptions, encoder: str) -> None:
+        super().__init__(stream, options)
+        self.encoder = encoder
+        # Each output of a ladder needs a decoder of its own, and a template is the one way to copy all its settings.
+        with av.open(io.BytesIO(), "w", "null") as holder:
+            self._decoder: Any = holder.add_stream_from_template(stream, opaque=True).cctx
+        self._decoder.pkt_timebase = stream.time_base
+        self._encoder: Any = None
+
+
+class ConvertedSound(_Converted):
+    def _add(self, output: OutputContainer) -> Stream:
+        codec, decoder = av.Codec(self.encoder, "w"), self._decoder
+        rates = codec.audio_rates or [decoder.sample_rate]
+        rate = min((rate for rate in rates if rate >= decoder.sample_rate), default=max(rates))
+        layout = dict(enumerate(_LAYOUTS, 1)).get(decoder.channels, decoder.layout.name)
+        added: Any = output.add_stream(self.encoder, rate, layout=layout, time_base=Fraction(1, rate))
+        self._encoder = added.cctx
+        if self.encoder in _LOSSLESS and decoder.format.bits > 16:
+            self._encoder.format = next(each.name for each in codec.audio_formats or () if each.bits > 16)
+        elif self.encoder not in _LOSSLESS:
+            self._encoder.bit_rate = _BITS_PER_CHANNEL.get(self.encoder, 96_000) * decoder.channels
+        self._shape: object = None
+        self._resampler: av.AudioResampler | None = None
+        return added
+
+    def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
+        """A broadcast changes its channels between programmes, so the resampler is renewed when they do."""
+        for frame in self._decoder.decode(packet):
+            if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != self._shape:
+                yield from self._encode(None)
+                self._shape = shape
+                self._resampler = av.AudioResampler(
+                    self._encoder.format, self._encoder.layout, self._encoder.sample_rate
+                )
+            yield from self._encode(frame)
+        if packet is None:
+            yield from self._encode(None)
+            yield from self._encoder.encode(None)
+
+    def _encode(self, frame: av.AudioFrame | None) -> Iterator[av.Packet]:
+        for resampled in self._resampler.resample(frame) if self._resampler else ():
+            if resampled.pts is not None:
+                resampled.pts = round(resampled.pts * Fraction(resampled.time_base) * resampled.sample_rate)
+            resampled.time_base = Fraction(1, resampled.sample_rate)
+            yield from self._encoder.encode(resampled)
+
+
+class ConvertedText(_Converted):
+    def _add(self, output: OutputContainer) -> Stream:
+        self._decoder.open(strict=False)
+        added = output.add_stream(self.encoder, time_base=Fraction(1, 1000))
+        self._encoder = added.cctx
+        self._encoder.subtitle_header = self._decoder.subtitle_header
+        return added
+
+    def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
+        if packet is not None and (lines := self._decoder.decode2(packet)) and len(lines):
+            converted = self._encoder.encode_subtitle(lines)
+            converted.pts = converted.dts = round(lines.pts / 1000)
+            converted.time_base = Fraction(1, 1000)
+            yield converted
+
+
+class Tracks:
+    """Decides what becomes of each such stream, and refuses where sound, subtitles or fonts would be lost."""
+
+    def __init__(self, source: Source, container: Container, options: FileOptions) -> None:
+        self._source, self._container, self._options = source, container, options
+        self._is_same_container = container.is_like(source.container.format.name)
+        self.kept: dict[int, Copied] = {}
+        self.presumed_empty: set[int] = set()
+        self.notes: list[str] = []
+        scaled = {video.index for video in source.videos}
+        for stream in source.container.streams:
+            dropped_as = "attachments" if is_cover(stream) else _DROPPED_AS.get(stream.type)
+            if stream.index not in scaled and dropped_as not in options.drop and (track := self._plan(stream)):
+                self.kept[stream.index] = track
+
+    @property
+    def has_cover(self) -> bool:
+        return any(isinstance(track, Cover) for track in self.kept.values())
+
+    def _plan(self, stream: Stream) -> Copied | None:
+        container, header = self._container, stream.cctx
+        if is_cover(stream):
+            cover = Cover(stream, self._options, self._source.covers.get(stream.index, b""))
+            fits = container.muxer == "matroska" or (
+                container.muxer == "mp4" and stream.name in ("mjpeg", "png", "bmp")
+            )
+            return (
+                cover if cover.picture and fits else self._leave_out(f"cover art, which {container.label} cannot hold")
+            )
+        if header and (stream.type == "video" or getattr(header, "sample_rate", 1) == 0):
+            self.presumed_empty.add(stream.index)
+            return self._leave_out(f"{_describe(stream)}, which is empty")
+        if stream.type not in _DROPPED_AS:
+            return self._plan_data(stream)
+        if self._can_copy(stream):
+            return Copied(stream, self._options)
+        for track in self._conversions(stream):
+            if not container.refusal(track.add):
+                self.notes.append(f"converted {_describe(stream)} to {av.Codec(track.encoder, 'w').canonical_name}")
+                return track
+        # No container takes a codec that FFmpeg does not know, such as a phone's second, spatial copy of its sound.
+        if (
+            stream.type != "attachment"
+            and not header
+            and any(each.cctx for each in self._source.container.streams.audio)
+        ):
+            if stream.type == "audio" or not stream.name:
+                return self._leave_out(f"{_describe(stream)}, which FFmpeg cannot read")
+        better = (
+            "ts" if stream.name in ("dvb_teletext", "arib_caption") else "mov" if stream.name == "eia_608" else "mkv"
+        )
+        advice = f"write a .{better} file, or " * bool(stream.name or stream.type == "attachment")
+        raise FileError(
+            f"{container.label} cannot hold {_describe(stream)}; {advice}leave it out with --drop {_DROPPED_AS[stream.type]}"
+        )
+
+    def _can_copy(self, stream: Stream) -> bool:
+        container = self._container
+        if stream.type == "attachment":
+            return container.muxer == "matroska"
+        codec = stream.cctx.codec.canonical_name if stream.cctx else stream.name
+        is_listed = codec not in container.never and codec in (container.only or (codec,))
+        is_native = self._is_same_container and not container.only
+        return bool(codec) and (is_listed or is_native) and not container.refusal(Copied(stream, self._options).add)
+
+    def _conversions(self, stream: Stream) -> Iterator[_Converted]:
+        if not stream.cctx:
+            return
+        codec = stream.cctx.codec
+        if stream.type == "audio":
+            for encoder in self._container.audio:
+                if encoder not in _LOSSLESS or (codec.lossless and not codec.lossy):
+                    yield ConvertedSound(stream, self._options, encoder)
+        elif codec.text_sub and self._container.text:
+            yield ConvertedText(stream, self._options, self._container.text)
+
+    def _plan_data(self, stream: Stream) -> Copied | None:
+        """The muxer rebuilds the tracks for timecode and chapters. Others mean something in their own container only."""
+        handler, source = stream.metadata.get("handler_name", ""), self._source.container
+        is_telemetry = stream.name == "bin_data" and "GoPro" in handler
+        is_chapters = (
+            "mov" in source.format.name and stream.name == "bin_data" and source.chapters() and not is_telemetry
+        )
+        if "timecode" in stream.metadata or is_chapters or stream.disposition & Disposition.timed_thumbnails:
+            return None
+        if "metadata" in self._options.drop:
+            return None
+        track = Copied(stream, self._options)
+        if (
+            self._is_same_container
+            and (is_telemetry or stream.name in _BROADCAST_DATA)
+            and not self._container.refusal(track.add)
+        ):
+            return track
+        return self._leave_out(_describe(stream))
+
+    def _leave_out(self, what: str) -> Copied | None:
+        self.notes.append(f"left out {what}")
+        return None
+
+
+def _describe(stream: Stream) -> str:
+    if isinstance(stream, AttachmentStream):
+        return f"the attachment {stream.name}"
+    codec = stream.cctx.codec.canonical_name if stream.cctx else stream.name or stream.metadata.get("handler_name")
+    return f"{stream.type} track {stream.index}" + f" ({codec})" * bool(codec)
