@@ -39,7 +39,6 @@ def refused(call, *arguments, saying="", **options):
         ("layout", "nchw"),
         ("device", "tpu"),
         ("format", "rgb24"),
-        ("matrix", "bt709"),
     ],
 )
 def test_a_bad_option_is_named_and_out_is_untouched(device, name, value):
@@ -58,6 +57,10 @@ def test_an_unknown_tag_or_format(name):
 def test_an_unknown_name_comes_with_the_choices():
     refused(cudascale.Scaler, width=10, filter="lanzcos", saying="lanczos")
     refused(cudascale.Scaler, width=10, fit="cover", saying="stretch")
+
+
+def test_a_colour_tag_on_an_array_points_to_frames():
+    refused(scale, IMAGE, matrix="bt709", saying="Frame", **SIZE)
 
 
 def test_an_unknown_option():

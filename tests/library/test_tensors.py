@@ -5,9 +5,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cudascale.tensor import TensorScaler
 
 import cudascale
+from cudascale.tensor import TensorScaler
 from tests import reference
 from tests.library.support import (
     THROUGH_CURVE,

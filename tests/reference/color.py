@@ -87,9 +87,9 @@ def to_signal(light, transfer):
 
 def eetf(nits, peak):
     """Rolls 0..peak off to 0..203 nits."""
-    nits = np.minimum(nits, peak)
     if peak <= WHITE_NITS:
         return nits
+    nits = np.minimum(nits, peak)
     e1 = nits_to_pq(nits) / nits_to_pq(peak)
     most = nits_to_pq(WHITE_NITS) / nits_to_pq(peak)
     knee = 1.5 * most - 0.5

@@ -38,14 +38,14 @@ class Picture:
         return {name: getattr(self, name) for name in TAGS if getattr(self, name)}
 
 
-def _untagged_matrix(width, height):
+def untagged_matrix(width, height):
     return "bt709" if width >= 1280 or height > 576 else "bt601"
 
 
 def _with_defaults(picture):
     family = picture.layout.family
     defaults = {
-        "matrix": _untagged_matrix(*picture.size),
+        "matrix": untagged_matrix(*picture.size),
         "range": "limited" if family == "yuv" else "full",
         "transfer": "srgb" if family == "rgb" else "bt709",
         "primaries": "bt2020" if picture.transfer in color.HDR else "bt709",
@@ -62,7 +62,7 @@ def _target(source, format, size, asked):
     if now == "rgb" and was != "rgb":
         tags["range"] = "full"
     if was == "rgb" and now != "rgb":
-        tags |= {"matrix": _untagged_matrix(*size), "range": "limited" if now == "yuv" else "full"}
+        tags |= {"matrix": untagged_matrix(*size), "range": "limited" if now == "yuv" else "full"}
     if source.transfer in color.HDR:
         if now == "rgb" and FORMATS[format].depth == 8:
             tags["transfer"] = "bt709"
@@ -132,17 +132,20 @@ def scale_picture(picture, *, format=None, background=0, linear=False, dither=No
 
     signals = _signals(source)
     alpha = signals.pop("A", None)
-    if alpha is not None and "A" not in layout.components:
-        for name, behind in _rgb_to_own(rgba[:3], source).items():
-            cover = _block_means(alpha, source.layout.steps(name))
-            signals[name] = signals[name] * cover + behind * (1 - cover)
-        alpha = None
 
-    # The three planes to filter, each with its subsampling.
+    # The three planes to filter, each with its subsampling, and the background in the same terms.
     if linear:
         planes = [(plane, (1, 1)) for plane in _light_at_source_size(signals, source)]
+        behind = color.to_light(rgba[:3], source.transfer)
     else:
         planes = [(signals[name], source.layout.steps(name)) for name in _names(source)]
+        behind = _rgb_to_own(rgba[:3], source).values()
+    if alpha is not None and "A" not in layout.components:
+        planes = [
+            (level + (plane - level) * _block_means(alpha, steps), steps)
+            for (plane, steps), level in zip(planes, behind, strict=True)
+        ]
+        alpha = None
 
     def filtered(plane, steps, out_steps):
         sites = source.chroma_location, out_steps, target.chroma_location
