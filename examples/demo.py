@@ -42,8 +42,8 @@ def main(folder: str = ".") -> None:
     print(f"$ cudascale {shlex.join(arguments)}", flush=True)
     if status := subprocess.run([sys.executable, "-m", "cudascale", *arguments]).returncode:
         sys.exit(status)
-    if problem := devices.cuda_problem():
-        print(f"That ran on the CPU, which gives the same picture as a GPU. For a GPU: {problem}.")
+    if devices.cuda_problem():
+        print("No GPU can be used here, so that ran on the CPU, with the same picture. `cudascale --doctor` says why.")
     else:
         print(f"That ran on the {devices.gpu_name('cuda')}.")
 

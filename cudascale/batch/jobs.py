@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from cudascale.errors import InvalidValueError
+from cudascale.video.options import FileOptions
 from cudascale.video.report import FileError, Report
 
 PIPE = "-"
@@ -15,6 +16,7 @@ VIDEO_EXTENSIONS = frozenset(
     """.264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mkv .mov .mp4
     .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m""".split()
 )
+_CONTAINER_EXTENSIONS = {"matroska": "mkv", "mpegts": "ts"}
 _FIELD = re.compile(r"\{(name|size)\}")
 _SIZE_IN_NAME = re.compile(r"\d+[x:]-?\d+|\d+[pkx%]|x\d+", re.IGNORECASE)
 
@@ -34,13 +36,13 @@ class _Input(NamedTuple):
 
 
 def plan_jobs(
-    sources: Sequence[str], template: str, sizes: Sequence[str | None], overwrite: bool
+    sources: Sequence[str], template: str, sizes: Sequence[str | None], options: FileOptions
 ) -> tuple[list[Job], list[Report]]:
     """The jobs to run, and reports for what is passed over. Refuses a plan in which one file would replace another."""
     if PIPE in sources and len(sources) > 1:
         raise InvalidValueError("standard input (-) cannot be read together with other inputs")
     folders = {source for source in sources if source != PIPE and os.path.isdir(source)}
-    names = _Template(template, sizes, many=len(sources) > 1 or bool(folders))
+    names = _Template(template, sizes, options.container, many=len(sources) > 1 or bool(folders))
 
     inputs: dict[tuple[str, str], _Input] = {}
     passed_over: list[Report] = []
@@ -51,7 +53,7 @@ def plan_jobs(
     if folders and not inputs and not passed_over:
         raise FileError(f"found no video files in {', '.join(sources)}; name the files if their extension is unusual")
 
-    originals = _without_outputs(list(inputs.values()), names, sizes, overwrite, passed_over)
+    originals = _without_outputs(list(inputs.values()), names, sizes, options.overwrite, passed_over)
     jobs = [Job(found.path, tuple((names.expand(found, size), size) for size in sizes)) for found in originals]
     _refuse_clashes(jobs)
     return jobs, passed_over
@@ -60,7 +62,7 @@ def plan_jobs(
 class _Template:
     """An output name with {name} and {size} in it, or a folder. Other braces are ordinary characters."""
 
-    def __init__(self, text: str, sizes: Sequence[str | None], many: bool) -> None:
+    def __init__(self, text: str, sizes: Sequence[str | None], container: str | None, many: bool) -> None:
         if not text:
             raise InvalidValueError("the output's name is empty")
         if "{size}" in text and None in sizes:
@@ -72,6 +74,7 @@ class _Template:
             fields = [field for field, is_needed in needed.items() if is_needed and field not in text]
             text = os.path.join(text, "-".join(fields) or "{name}")
         self.text = text
+        self._extension = container and "." + _CONTAINER_EXTENSIONS.get(word := container.lower().lstrip("."), word)
         # The deepest folder that holds every output.
         self.folder = os.path.dirname(_FIELD.split(text)[0])
 
@@ -82,7 +85,7 @@ class _Template:
         start = self.text.partition("{name}")[0].rfind(os.sep) + 1
         head, tail = (_FIELD.sub(lambda field: values[field[1]], t) for t in (self.text[:start], self.text[start:]))
         mirrored = found.subfolder + os.sep if found.subfolder and "{name}" in self.text else ""
-        return head + mirrored + tail + (source.suffix if self.is_folder else "")
+        return head + mirrored + tail + (self._extension or source.suffix if self.is_folder else "")
 
 
 def _search(folder: str, output_folder: str, unreadable: list[Report]) -> Iterator[_Input]:

@@ -49,7 +49,7 @@ def scale_files(
     if any("\0" in path for path in (*paths, template)):
         raise InvalidValueError("a path holds a NUL character, which no file name can")
 
-    jobs, passed_over = plan_jobs(paths, template, list(dict.fromkeys(sizes)) or [None], checked.overwrite)
+    jobs, passed_over = plan_jobs(paths, template, list(dict.fromkeys(sizes)) or [None], checked)
     on_report = on_report or _ignore
     with local_workers(jobs, checked) if dask is None else cluster_workers(jobs, checked, dask) as workers:
         for report in passed_over:

@@ -1,0 +1,75 @@
+"""Runs every example, and every snippet in the README and the docs. docs/contributing.md gives the conventions."""
+
+import re
+import shlex
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from tests.shell.support import ROOT, files, run_process, write_clip
+
+PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
+NEEDS_GPU = re.compile(r"\bcupy\b|\bcuda\b(?![-/_])|\.cuda\(")
+NOT_RUN = re.compile(r"--dask|--warm-up|nvenc|[|<>]")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def uses_gpu(snippet):
+    return bool(NEEDS_GPU.search(re.sub(r"#.*|--scale-cuda", "", snippet)))
+
+
+def command_lines():
+    lines = [
+        line for page in PAGES for block in blocks(page, "sh|bash") for line in block.replace("\\\n", "").split("\n")
+    ]
+    commands = {line.removeprefix(".venv/bin/").partition(" #")[0].strip() for line in lines}
+    return sorted(line for line in commands if line.startswith("cudascale ") and not NOT_RUN.search(line))
+
+
+def marked(value, snippet, name):
+    return pytest.param(value, id=name, marks=[pytest.mark.gpu] if uses_gpu(snippet) else [])
+
+
+@pytest.fixture
+def _media():
+    for name in "in.mp4", "in.mov", "in.mkv", "footage/a.mp4", "footage/day2/b.mov":
+        write_clip(name)
+
+
+def run_page(page, has_gpu):
+    namespace = {"__name__": "snippet"}
+    for block in blocks(page, "python"):
+        frameworks = re.findall(r"^(?:import|from) (torch|jax)\b", block, re.MULTILINE)
+        code = compile(block, page.name, "exec")
+        if all(map(find_spec, frameworks)) and (has_gpu or not uses_gpu(block)):
+            exec(code, namespace)
+
+
+@pytest.mark.usefixtures("_media")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_snippets(page, device):
+    run_page(page, has_gpu=device == "cuda")
+
+
+@pytest.mark.usefixtures("_media")
+@pytest.mark.parametrize("line", [marked(line, line, line) for line in command_lines()])
+def test_command_lines(command, line):
+    outcome = command("", *shlex.split(line)[1:])
+    assert outcome.status == 0, outcome.lines
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_examples(example, device):
+    done = run_process(sys.executable, example, **{"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
+    assert done.returncode == 0, done.stderr.decode()
+    assert done.stdout or files()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#\s]+)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
