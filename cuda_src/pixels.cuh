@@ -19,18 +19,24 @@ struct Components {
     }
 };
 
+// An input. The tensor-core kernel unrolls STEPS horizontal steps, and keeps the weights of HELD of them in registers.
+template <class Read, int STEPS_, int HELD_>
+struct Source : Read {
+    static constexpr int STEPS = STEPS_, HELD = HELD_;
+};
+
 using Absent = Components<0, 0, 0, 0, 0, 0>;
 
 // A kind of pass. `Before` acts on source pixels and `After` on filtered ones. DITHERED has a bit for each output.
-// TILES and HELD are the tensor-core kernel's.
-template <class First_, class Second_, class Before_, class After_, class Out_, int DITHERED_, int TILES_, int HELD_>
+// TILES is how many a warp of the tensor-core kernel makes side by side.
+template <class First_, class Second_, class Before_, class After_, class Out_, int DITHERED_, int TILES_>
 struct Kind {
     using First = First_;
     using Second = Second_;
     using Before = Before_;
     using After = After_;
     using Out = Out_;
-    static constexpr int DITHERED = DITHERED_, TILES = TILES_, HELD = HELD_;
+    static constexpr int DITHERED = DITHERED_, TILES = TILES_;
 };
 
 template <int BYTES> struct Unsigned;
@@ -95,7 +101,9 @@ INLINE u32 to_bfloat(float value) {
     return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// From a filtered pixel to the bits of each output, before TARGET_SHIFT.
+INLINE u32 saturated(int bits) { return TARGET_PEAK ? max(min(bits, TARGET_PEAK), 0) : bits; }
+
+// From a filtered pixel to the bits of each output. Integers have yet to be saturated and shifted.
 template <class K>
 INLINE void finish(const Work &work, int column, int row, float threshold, Pixel &v, u32 (&bits)[K::Out::COUNT]) {
     const Pass &pass = work.pass;
@@ -108,7 +116,7 @@ INLINE void finish(const Work &work, int column, int row, float threshold, Pixel
         if (CLAMPED) value = value < pass.low[c] ? pass.low[c] : value > pass.high[c] ? pass.high[c] : value;
         if (bar) value = pass.background[c];
         if (TARGET_PEAK)
-            bits[c] = max(min(nearest_integer(SOURCE_IS_FLOAT ? fmaxf(value, 0) : value), TARGET_PEAK), 0);
+            bits[c] = nearest_integer(SOURCE_IS_FLOAT ? fmaxf(value, 0) : value);
         else
             bits[c] = TARGET_BYTES == 4 ? __float_as_uint(value) : TARGET_IS_BFLOAT ? to_bfloat(value) : to_half(value);
     }
@@ -123,7 +131,7 @@ INLINE void store_pixel(const Work &work, int x, int y, Pixel &v) {
     u32 bits[Out::COUNT];
     finish<K>(work, column, row, K::DITHERED ? __ldg(work.dither + row % 16 * 16 + column % 16) : 0, v, bits);
     UNROLL for (int c = 0; c < Out::COUNT; c++) {
-        ((TargetBits *)work.address(Out::plane(c), column, row))[Out::channel(c)] = bits[c] << TARGET_SHIFT;
+        ((TargetBits *)work.address(Out::plane(c), column, row))[Out::channel(c)] = saturated(bits[c]) << TARGET_SHIFT;
     }
 }
 

@@ -13,6 +13,15 @@ using i64 = long long;
 
 extern __shared__ __align__(128) u8 shared[];
 
+// Shared memory by 32-bit address. Hiding where the base came from stops the compiler from deriving it again, out of
+// a slow special register, before each access.
+INLINE u32 shared_base() { return __shfl_sync(~0u, u32(__cvta_generic_to_shared(shared)), 0); }
+
+template <class T>
+INLINE T *shared_at(u32 address) {
+    return (T *)__cvta_shared_to_generic(address);
+}
+
 INLINE float from_half(u32 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(u16(bits)));
@@ -58,6 +67,13 @@ INLINE u32 subtract_halves(u32 a, u32 b) {
     return difference;
 }
 
+INLINE u32 to_saturated_bytes(int a, int b, int c, int d) {
+    u32 bytes;
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(bytes) : "r"(d), "r"(c));
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(bytes) : "r"(b), "r"(a));
+    return bytes;
+}
+
 // sum += a (16x16) times b (16x8), across the warp.
 #define MMA(TYPE)                                                                                             \
     asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, " \
@@ -68,10 +84,13 @@ INLINE u32 subtract_halves(u32 a, u32 b) {
 INLINE void mma_halves(float (&sum)[4], uint4 a, uint2 b) { MMA("f16"); }
 INLINE void mma_bfloats(float (&sum)[4], uint4 a, uint2 b) { MMA("bf16"); }
 
-// Starts copying `bytes` (0 to 16) to shared memory. The rest of the 16 become zero and are not read.
-INLINE void copy_async(int to, const u8 *from, int bytes) {
-    const u32 address = u32(__cvta_generic_to_shared(shared)) + to;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(bytes) : "memory");
+INLINE void copy_async(u32 to, const u8 *from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+// Copies only the first `bytes` of the 16. The rest become zero and are not read.
+INLINE void copy_async(u32 to, const u8 *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -14,9 +14,12 @@ struct Results {
 
     const Work &work;
     const int x, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-    const int patch = work.pass.staging + threadIdx.x / 32 * Out::PLANES * ROWS * PITCH;
+    const u32 patch = shared_base() + work.pass.staging + threadIdx.x / 32 * Out::PLANES * ROWS * PITCH;
+    u8 *corners[Out::PLANES];  // where the next patch goes
 
-    INLINE Results(const Work &work, int x) : work(work), x(x) {}
+    INLINE Results(const Work &work, int x) : work(work), x(x) {
+        UNROLL for (int p = 0; p < Out::PLANES; p++) corners[p] = work.address(p, TRANSPOSED ? work.y : x, TRANSPOSED ? x : work.y);
+    }
 
     // Where in the patch the lane's pixel `i` of row g + 8 * half of a tile belongs, as (column, row).
     INLINE int2 position(int tile, int half, int i) const {
@@ -27,7 +30,7 @@ struct Results {
         UNROLL for (int slot = 0; slot < SLOTS; slot++) v[slot] = sums[tile][slot][i / 2][2 * half + i % 2];
     }
 
-    INLINE void store(int y, const Sums &sums) const {
+    INLINE void store(int y, const Sums &sums) {
         const int left = TRANSPOSED ? y : x, top = TRANSPOSED ? x : y;
         UNROLL for (int tile = 0; tile < K::TILES; tile++) {
             UNROLL for (int half = 0; half < 2; half++) {
@@ -68,24 +71,26 @@ struct Results {
             UNROLL for (int i = 0; i < WORDS; i++) {
                 const u32 *s = samples[p] + i * 4 / TARGET_BYTES;
                 if constexpr (TARGET_BYTES == 4) words[i] = s[0];
-                if constexpr (TARGET_BYTES == 2) words[i] = (s[0] + s[1] * 0x10000) << TARGET_SHIFT;
-                if constexpr (TARGET_BYTES == 1) words[i] = __byte_perm(s[0] + s[1] * 0x100, s[2] + s[3] * 0x100, 0x5410);
+                if constexpr (TARGET_BYTES == 2) words[i] = __byte_perm(saturated(s[0]), saturated(s[1]), 0x5410) << TARGET_SHIFT;
+                if constexpr (TARGET_BYTES == 1) words[i] = to_saturated_bytes(s[0], s[1], s[2], s[3]);
             }
             using Vector = typename Unsigned<4 * AT_ONCE>::Type;
-            Vector *to = (Vector *)(shared + patch + (p * ROWS + at.y) * PITCH + at.x * PIXEL);
+            Vector *to = shared_at<Vector>(patch + (p * ROWS + at.y) * PITCH + at.x * PIXEL);
             UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++) to[i] = ((const Vector *)words)[i];
         }
     }
 
-    INLINE void copy_out(int p, int left, int top) const {
-        u8 *to = work.address(p, left, top);
+    INLINE void copy_out(int p, int left, int top) {
+        u8 *to = corners[p];
         const i64 pitch = work.pass.target[p].pitch;
-        const int from = patch + p * ROWS * PITCH, rows = min(work.result().dst_height - top, ROWS);
+        corners[p] += 16 * (TRANSPOSED ? PIXEL : pitch);
+        const u32 from = patch + p * ROWS * PITCH;
+        const int rows = min(work.result().dst_height - top, ROWS);
         const int bytes = min(work.result().dst_width - left, COLUMNS) * PIXEL;
-        if (((u64(to) | pitch | bytes) & 15) == 0) {
+        if (((u32(u64(to)) | u32(pitch) | bytes) & 15) == 0) {
             UNROLL for (int first = 0; first < ROWS * LINE / 16; first += 32) {
                 const u32 row = u32(first + lane) / (LINE / 16), at = u32(first + lane) % (LINE / 16) * 16;
-                if (row < rows && at < bytes) *(uint4 *)(to + row * pitch + at) = *(const uint4 *)(shared + from + row * PITCH + at);
+                if (row < rows && at < bytes) *(uint4 *)(to + row * pitch + at) = *shared_at<uint4>(from + row * PITCH + at);
             }
         } else {
             copy_out_unaligned(to, pitch, from, rows, bytes);
@@ -93,12 +98,12 @@ struct Results {
     }
 
     // The lanes that share a row store the whole words that it covers, and then the bytes at its ends.
-    INLINE void copy_out_unaligned(u8 *first_row, i64 pitch, int from, int rows, int bytes) const {
+    INLINE void copy_out_unaligned(u8 *first_row, i64 pitch, u32 from, int rows, int bytes) const {
         constexpr int LANES = LINE >= 64 ? 16 : LINE >= 32 ? 8 : 4;
         const int part = lane % LANES;
         _Pragma("unroll 2") for (int row = lane / LANES; row < rows; row += 32 / LANES) {
             u8 *to = first_row + row * pitch;
-            const u8 *line = shared + from + row * PITCH;
+            const u8 *line = shared_at<u8>(from + row * PITCH);
             const int head = TARGET_BYTES == 4 ? 0 : min(int(-u64(to) & 3), bytes), words = (bytes - head) / 4;
             UNROLL for (int first = 0; first < LINE / 4; first += LANES) {
                 const u32 *word = (const u32 *)line + first + part;

@@ -21,80 +21,88 @@ struct Rows {
     static constexpr int SOURCE_TERMS = !RAW || SOURCE_BYTES == 4 ? TERMS : !SOURCE_IS_FLOAT && WIDE ? 2 : 1;
     using Operand = uint2[In::COUNT][SOURCE_TERMS];
 
+    // What this thread fetches of one plane. Positions are bytes from its first piece of 16.
+    struct Fetch {
+        const u8 *from, *lowest;  // its next piece, and the array's first byte
+        int whole, readable, end;  // where whole pieces, the row and the wanted bytes end
+    };
+
     const Work &work;
     const Input &input;
-    const Buffers &buffers;
-    int row, rows_left, fetch_stage = 0, read_stage = 0;  // of this thread's next fetch
-    int left, span;                                       // the first pixel that is wanted, and how many bytes
-    int line_to_fill, piece;                              // this thread's line in a chunk, and its first 16 bytes there
-    const u8 *from[In::PLANES];
-    int shift[In::PLANES], remaining;  // `remaining` is from the span's first pixel to the row's last
-    int line[In::PLANES][2];           // where the lane's pixels start in a chunk, for rows g and g + 8
+    const int left, chunk_bytes;
+    Fetch fetches[In::PLANES];
+    int row, rows_left;            // this thread's next row, and how many rows the block has yet to fetch
+    int stage;                     // the offset of the chunk that is filled next
+    u32 to, lines[In::PLANES][2];  // in the first chunk: this thread's first piece; its pixels of rows g and g + 8
 
     // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop arrives as zeros.
     INLINE Rows(const Work &work, int index, int left, int pixels, int top, int bottom)
-        : work(work), input(work.inputs[index]), buffers(work.pass.buffers[index]), left(left) {
-        const u32 threads_per_row = blockDim.x / 16;
-        row = top + threadIdx.x / threads_per_row, rows_left = bottom - top;
-        piece = threadIdx.x % threads_per_row * 16, span = pixels * PIXEL;
-        remaining = (input.params.src_width - 1 - left) * PIXEL;
+        : work(work), input(work.inputs[index]), left(left), chunk_bytes(In::PLANES * 16 * work.pass.buffers[index].row_pitch) {
+        const u32 threads_per_row = blockDim.x / 16, base = shared_base() + work.pass.buffers[index].rows;
+        const int line_pitch = work.pass.buffers[index].row_pitch, piece = threadIdx.x % threads_per_row * 16;
+        const int last_row = input.params.src_height - 1;
+        row = top + threadIdx.x / threads_per_row, rows_left = bottom - top, stage = 0;
+        to = base + (row - top) * line_pitch + piece;
         UNROLL for (int p = 0; p < In::PLANES; p++) {
             const i64 pitch = input.planes[p].strides.pitch;
-            const u8 *origin = work.origin(input, p) + left * PIXEL;
-            const auto start = [&](int y) { return origin + (input.band_y.reversed ? input.params.src_height - 1 - y : y) * pitch; };
-            const u32 boundary = pitch & 1 ? 15 : 31;  // A copy that straddles 32-byte sectors fetches one twice.
-            shift[p] = u64(start(row)) & boundary;
-            from[p] = start(row) - shift[p];
+            const u8 *origin = work.origin(input, p);
+            const auto start = [&](int y) { return origin + left * PIXEL + (input.band_y.reversed ? last_row - y : y) * pitch; };
+            const u32 boundary = pitch & 1 ? 15 : 31;  // Pieces that straddle 32-byte sectors would fetch some twice.
+            const int lead = (u64(start(row)) & boundary) - piece;
+            const int readable = lead + (input.params.src_width - 1 - left) * PIXEL + In::used(p) * SOURCE_BYTES;
+            const int end = lead + pixels * PIXEL;
+            fetches[p] = {start(row) - lead, origin + min(pitch, 0ll) * last_row, min(readable - 15, end), readable, end};
             UNROLL for (int half = 0; half < 2; half++) {
                 const int y = threadIdx.x % 32 / 4 + 8 * half;
-                line[p][half] = (p * 16 + y) * buffers.row_pitch + (u64(start(top + y)) & boundary) + threadIdx.x % 4 * 4 * PIXEL;
+                lines[p][half] = base + (p * 16 + y) * line_pitch + (u64(start(top + y)) & boundary) + threadIdx.x % 4 * 4 * PIXEL;
             }
         }
-        line_to_fill = buffers.rows + (row - top) * buffers.row_pitch;
-        for (int ahead = 1; ahead < work.stages; ahead++) fetch();
+        NO_UNROLL for (int ahead = 1; ahead < work.stages; ahead++) fetch();
     }
 
-    INLINE int chunk_bytes() const { return In::PLANES * 16 * buffers.row_pitch; }
+    INLINE int following(int offset) const { return offset + chunk_bytes == work.stages * chunk_bytes ? 0 : offset + chunk_bytes; }
 
     INLINE void fetch() {
         if (rows_left > 0) {
             const bool inside = u32(row) < u32(input.params.src_height);
+            const int apart = blockDim.x;
             UNROLL for (int p = 0; p < In::PLANES; p++) {
-                const i64 pitch = input.planes[p].strides.pitch;
-                const int to = line_to_fill + fetch_stage * chunk_bytes() + p * 16 * buffers.row_pitch;
-                const int readable = inside ? shift[p] + remaining + In::used(p) * SOURCE_BYTES : 0;
-                const u8 *lowest = work.origin(input, p) + min(pitch, 0ll) * (input.params.src_height - 1);
-                int at = piece;
-                if (inside && from[p] + at < lowest) {  // Rounding down would reach below the array.
-                    NO_UNROLL for (int i = at; i < at + 16; i++) shared[to + i] = from[p] + i >= lowest && i < readable ? from[p][i] : 0;
-                    at += blockDim.x;
+                Fetch &f = fetches[p];
+                const u32 line = to + stage + p * (chunk_bytes / In::PLANES);
+                int at = 0;
+                if (inside) {
+                    if (f.from < f.lowest) {  // Rounding down would reach below the array.
+                        NO_UNROLL for (int i = 0; i < 16; i++) *shared_at<u8>(line + i) = f.from + i >= f.lowest && i < f.readable ? f.from[i] : 0;
+                        at = apart;
+                    }
+                    NO_UNROLL for (; at < f.whole; at += apart) copy_async(line + at, f.from + u32(at));
                 }
-                NO_UNROLL for (; at < shift[p] + span; at += blockDim.x) copy_async(to + at, from[p] + at, max(min(readable - at, 16), 0));
-                from[p] += input.band_y.reversed ? -16 * pitch : 16 * pitch;
+                NO_UNROLL for (; at < f.end; at += apart) copy_async(line + at, f.from + at, inside ? max(f.readable - at, 0) : 0);
+                f.from += input.planes[p].strides.pitch * (input.band_y.reversed ? -16 : 16);
             }
             row += 16, rows_left -= 16;
-            fetch_stage = fetch_stage + 1 == work.stages ? 0 : fetch_stage + 1;
         }
+        stage = following(stage);
         commit_copies();
     }
 
-    // Waits for the next chunk and returns where it is. The chunk before it makes room for another.
+    // Waits for the next chunk and returns its offset. The chunk before it makes room for another.
     INLINE int advance() {
-        work.stages == 2 ? await_copies<0>() : work.stages == 3 ? await_copies<1>() : await_copies<2>();
+        if (work.stages == 2) await_copies<0>();
+        if (work.stages == 3) await_copies<1>();
+        await_copies<2>();
         __syncthreads();
         fetch();
-        const int chunk = buffers.rows + read_stage * chunk_bytes();
-        read_stage = read_stage + 1 == work.stages ? 0 : read_stage + 1;
-        return chunk;
+        return stage;
     }
 
-    static INLINE void load(int at, int skip, u32 (&words)[WORDS]) {
+    static INLINE void load(u32 at, int skip, u32 (&words)[WORDS]) {
         if constexpr (ALIGNED) {
             constexpr int AT_ONCE = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
             using Vector = typename Unsigned<4 * AT_ONCE>::Type;
-            UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++) ((Vector *)words)[i] = ((const Vector *)(shared + at + skip))[i];
+            UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++) ((Vector *)words)[i] = shared_at<Vector>(at)[skip / (4 * AT_ONCE) + i];
         } else {
-            const u32 *aligned = (const u32 *)(shared + (at & ~3) + skip);
+            const u32 *aligned = shared_at<u32>(at & ~3) + skip / 4;
             UNROLL for (int i = 0; i < WORDS; i++) words[i] = SOURCE_BYTES == 4 ? aligned[i] : __funnelshift_r(aligned[i], aligned[i + 1], at * 8);
         }
     }
@@ -126,7 +134,7 @@ struct Rows {
     // The lane's four pixels of row g + 8 * half, `step` times 16 pixels on from the byte `column` of a chunk.
     INLINE void read(int column, int step, int half, Operand &operand) const {
         alignas(16) u32 words[In::PLANES][WORDS];
-        UNROLL for (int p = 0; p < In::PLANES; p++) load(column + line[p][half], step * 16 * PIXEL, words[p]);
+        UNROLL for (int p = 0; p < In::PLANES; p++) load(column + lines[p][half], step * 16 * PIXEL, words[p]);
         UNROLL for (int pair = 0; pair < 2; pair++) {
             Pixel v[2] = {};
             if constexpr (!RAW) {

@@ -107,18 +107,18 @@ class Choice:
         if banded:
             source = stage.source.format
             macros |= {"SOURCE_DEPTH": source.depth, "SOURCE_SHIFT": source.shift, "TERMS": self.terms}
-            macros |= {"REGISTERS": banded.registers, "ALIGNED": True}
+            macros |= {"REGISTERS": banded.registers, "MOST_STEPS": tiling.STEP_CLASSES[-1], "ALIGNED": True}
         self.variant = Variant("tensor-core" if banded else "general", tuple(macros.items()))
 
     def _kind(self, p: int, banded: bool) -> str:
         one, tile = self.stage.passes[p], self.tiling.passes[p]
         # The general kernel goes by strides, so a step in its type would only multiply its variants.
         reads = [
-            components_type(memory.planes, memory.step * banded, read.components)
-            for memory, read in zip(self.reads[p], one.inputs, strict=True)
+            f"Source<{components_type(memory.planes, memory.step * banded, read.components)}, {steps}, {held}>"
+            for memory, read, (steps, held) in zip(self.reads[p], one.inputs, tile.shape.steps_and_held, strict=False)
         ]
         out = components_type(self.writes[p].planes, self.writes[p].step * banded, range(len(one.components)))
         dithered = sum(output.dithered << index for index, output in enumerate(one.outputs))
         return (
-            f"Kind<{', '.join([*reads, 'Absent'][:2])}, {self._steps[p]}, {out}, {dithered}, {tile.tiles}, {tile.held}>"
+            f"Kind<{', '.join([*reads, 'Absent'][:2])}, {self._steps[p]}, {out}, {dithered}, {tile.shape.tiles}>"
         )

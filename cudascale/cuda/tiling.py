@@ -13,9 +13,9 @@ from cudascale.steps import SLOTS, Affine, Snap
 # Past this many source samples between outputs, no GPU has shared memory for one warp's rows.
 MAX_BANDED_STEP = 200
 
-# For each range of horizontal steps in a tile, the tiles that a warp owns and the steps that it holds in registers.
-# These few classes are all that a size contributes to a kernel variant.
-_CLASSES = ((2, 4), (3, 4), (6, 2), (12, 1), (24, 1))
+# A tile's horizontal steps are rounded up to one of these, which is all that a size contributes to a kernel variant.
+# The last stands for any more, which the kernel counts at run time.
+STEP_CLASSES = (1, 2, 3, 4, 6, 8, 12, 16, 20)
 
 _HALF_ERROR = 4e-4  # of full scale, at worst, from rounding weights and half-filtered rows to one half each
 
@@ -50,6 +50,13 @@ class Task(NamedTuple):
     pixel_bytes: int  # 0 unless the result's planes are dense
 
 
+class WarpShape(NamedTuple):
+    """What a warp of the tensor-core kernel is compiled for: the fields of the same names in pixels.cuh."""
+
+    tiles: int
+    steps_and_held: Sequence[tuple[int, int]]  # of each input
+
+
 class Tile(NamedTuple):
     """A pass's share of a launch: the fields of the same names in params.cuh."""
 
@@ -57,8 +64,7 @@ class Tile(NamedTuple):
     tile_height: int
     buffers: Sequence[tuple[int, int, int, int]] = ()
     staging: int = 0
-    tiles: int = 0
-    held: int = 0
+    shape: WarpShape = WarpShape(0, ((0, 0), (0, 0)))
 
 
 class Tiling(NamedTuple):
@@ -107,14 +113,15 @@ def tile_general(passes: Sequence[Pass], batch: int, limits: Limits) -> Tiling:
 
 def tile_tensor_core(tasks: Sequence[Task], terms: int, transposed: bool, batch: int, limits: Limits) -> Tiling | None:
     """None if even one warp's rows do not fit in shared memory."""
-    steps = max(read.steps for task in tasks for read in task.reads)
-    held, tiles = next((row for row in _CLASSES if steps <= row[0]), _CLASSES[-1])
-    shapes = [warp_shape(task, tiles, held, terms) for task in tasks]
+    # Passes round up together, so that luma and chroma do not multiply each other's variants.
+    most = [max(task.reads[min(i, len(task.reads) - 1)].steps for task in tasks) for i in range(2)]
+    steps = [next((size for size in STEP_CLASSES if size >= count), STEP_CLASSES[-1]) for count in most]
+    shapes = [warp_shape(task, steps[: len(task.reads)], terms) for task in tasks]
     registers = register_limit(tasks, shapes, terms)
     best: tuple[float, Tiling, int] | None = None
-    for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0][0]))):
+    for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0].tiles))):
         laid_out = [
-            _lay_out(task, *shape, warps, stages, terms, transposed) for task, shape in zip(tasks, shapes, strict=True)
+            _lay_out(task, shape, warps, stages, terms, transposed) for task, shape in zip(tasks, shapes, strict=True)
         ]
         shared = max(size for _, size in laid_out)
         # The driver takes 1 KiB for each block.
@@ -142,22 +149,25 @@ def tile_tensor_core(tasks: Sequence[Task], terms: int, transposed: bool, batch:
     )
 
 
-def warp_shape(task: Task, tiles: int, held: int, terms: int) -> tuple[int, int]:
-    """The tiles and held steps of a class, cut down to what this pass has registers for."""
-    components = sum(read.components for read in task.reads)
-    operands = max(tiles * held, 12)
-    tiles = min(tiles, max((4 if terms == 1 else 2) // components, 1))
-    return tiles, max(min(held, operands // (tiles * terms * len(task.reads))), 1)
+def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
+    """As many tiles as there are registers for, with their horizontal weights held as far as they fit."""
+    room = (4 if terms == 1 else 2) // sum(read.components for read in task.reads)
+    tiles = max(size for size in (1, 2, 4) if size == 1 or (size <= room and size * sum(steps) * terms <= 12))
+    share = min(20 / (tiles * sum(steps) * terms), 1)
+    return WarpShape(tiles, [(count, max(int(count * share), 1)) for count in steps])
 
 
-def register_limit(tasks: Sequence[Task], shapes: Sequence[tuple[int, int]], terms: int) -> int:
+def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: int) -> int:
     """One of the limits at which a processor runs 16, 12 or 8 warps."""
     needed = max(
-        sum(4 * terms * (tiles * held + 1) + 8 * tiles * read.components + 8 * read.planes + 8 for read in task.reads)
-        + (8 + 4 * terms) * tiles * max(read.components for read in task.reads)
-        for task, (tiles, held) in zip(tasks, shapes, strict=True)
+        sum(
+            4 * terms * (shape.tiles * held + 2) + 8 * shape.tiles * read.components + 9 * read.planes + 12
+            for read, (_, held) in zip(task.reads, shape.steps_and_held, strict=True)
+        )
+        + (8 + 4 * terms) * max(read.components for read in task.reads)
+        for task, shape in zip(tasks, shapes, strict=True)
     )
-    return 128 if needed <= 112 else 168 if needed <= 152 else 255
+    return 128 if needed <= 116 else 168 if needed <= 156 else 255
 
 
 def block_shapes(columns: int) -> list[tuple[int, int]]:
@@ -182,14 +192,12 @@ def _merit(task: Task, tiling: Tiling, resident: int) -> float:
     return useful * math.sqrt(fetched * resident * tiling.threads) * (1.15 if tiling.stages > 2 else 1)
 
 
-def _lay_out(
-    task: Task, tiles: int, held: int, warps: int, stages: int, terms: int, transposed: bool
-) -> tuple[Tile, int]:
+def _lay_out(task: Task, shape: WarpShape, warps: int, stages: int, terms: int, transposed: bool) -> tuple[Tile, int]:
     """Places a pass's buffers in shared memory, and gives their total size."""
-    used, buffers = 0, []
-    for read in task.reads:
+    used, buffers, tiles = 0, [], shape.tiles
+    for read, (steps, _) in zip(task.reads, shape.steps_and_held, strict=True):
         # Windows start on multiples of 4 pixels, and a line holds its row's shift and a spare word as well.
-        pixels = math.ceil(read.step * 16 * (warps * tiles - 1)) + 4 + 16 * read.steps
+        pixels = math.ceil(read.step * 16 * (warps * tiles - 1)) + 4 + 16 * max(read.steps, steps)
         pitch = _padded(pixels * read.pixel_bytes + 36, read.pixel_bytes)
         kept = 1 << max(read.shared_steps - 1, 0).bit_length()
         rows_bytes = stages * read.planes * 16 * pitch
@@ -199,7 +207,7 @@ def _lay_out(
     patches = (
         warps * task.planes * rows * _padded(columns * task.pixel_bytes, task.pixel_bytes) if task.pixel_bytes else 0
     )
-    return Tile(16 * tiles * warps, 0, buffers, used, tiles, held), used + patches
+    return Tile(16 * tiles * warps, 0, buffers, used, shape), used + patches
 
 
 def _padded(line_bytes: int, pixel_bytes: int) -> int:
