@@ -1,6 +1,5 @@
 """Turns the steps of a pass into instructions on tiles."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,25 +8,29 @@ import numpy as np
 from cudascale.cpu import pointwise, tables
 from cudascale.cpu.driver import TILE_BYTES, Code
 from cudascale.cpu.filtering import STAGING_BYTES
+from cudascale.cpu.tables import Bias, Dither
 from cudascale.recipe import Output
 from cudascale.steps import COLOR, SLOTS, Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
 
 # Scratch starts with staging and then tiles: an `Affine` needs room for the slots both before and after it.
 TILES_END = STAGING_BYTES + 2 * SLOTS * TILE_BYTES
 
-# Adds the instruction that filters a slot into a tile, given the settings that finish it.
+# Adds the instructions that filter a slot into a tile, given the settings that finish it.
 Fill = Callable[..., None]
 
 
 class Arithmetic:
-    """Tracks which tile holds each slot while it adds instructions to `code`."""
+    """Tracks which tile holds each slot while it adds instructions to `code`.
+
+    A slot is filtered only when a step needs it, so that a first step which only scales it costs no pass of its own.
+    """
 
     def __init__(self, code: Code, sources: dict[int, Fill]) -> None:
-        self._code, self._unfiltered = code, dict(sources)
-        self._tiles: dict[int, int] = {}
-        self._magic = 0.0
+        self._code, self._unfiltered, self._magic = code, dict(sources), 0.0
+        self._tiles: dict[int, int] = {}  # by slot
+        self._results: dict[int, int] = {}  # by row of the `Affine` in hand
 
-    def run(self, steps: Sequence[Step], outputs: Sequence[Output], dither: tables.Dither) -> list[int]:
+    def run(self, steps: Sequence[Step], outputs: Sequence[Output], dither: Dither) -> list[int]:
         """Returns the tile of each output, ready to be encoded."""
         for index, step in enumerate(steps):
             match step:
@@ -55,47 +58,43 @@ class Arithmetic:
                         self._code.add(pointwise.unweigh(), **tiles, threshold=float(threshold))
         return [self._tile(slot) for slot in range(len(outputs))]
 
-    def _tile(self, slot: int) -> int:
-        """Where a slot is, once it has been given its first value if it had none."""
-        if slot not in self._tiles:
-            tile = self._tiles[slot] = self._free_tile({})
-            if fill := self._unfiltered.pop(slot, None):
-                fill(magic=self._magic, gain=1.0, bias=0, target=tile)
-            else:
-                self._combine({}, tables.bias(0.0), tile)
-        return self._tiles[slot]
-
-    def _free_tile(self, results: dict[int, int]) -> int:
-        taken = {*self._tiles.values(), *results.values()}
-        return next(tile for tile in itertools.count(STAGING_BYTES, TILE_BYTES) if tile not in taken)
-
-    def _affine(self, matrix: list[list[float]], dithers: Sequence[tables.Dither | None]) -> None:
+    def _affine(self, matrix: list[list[float]], dithers: Sequence[Dither | None]) -> None:
+        """A row of zeros gets no tile: a slot that has none is zero."""
         known = {*self._tiles, *self._unfiltered}
         rows = [{slot: gain for slot, gain in enumerate(row[:SLOTS]) if gain and slot in known} for row in matrix]
         readers = [slot for terms in rows for slot in terms]
-        results: dict[int, int] = {}
         for index, (terms, dither) in enumerate(zip(rows, dithers)):
             offset = matrix[index][SLOTS]
-            bias = tables.bias(offset, dither)
             slot, gain = next(iter(terms.items())) if len(terms) == 1 else (-1, 0.0)
-            is_sole_reader, is_same = readers.count(slot) == 1, (gain, offset, dither) == (1, 0, None)
-            if is_sole_reader and is_same:
-                results[index] = self._tiles[slot] = self._tiles.get(slot) or self._filtered(slot, results)
-            elif is_sole_reader and slot in self._unfiltered:
-                results[index] = self._free_tile(results)
-                self._unfiltered.pop(slot)(magic=self._magic, gain=gain, bias=bias, target=results[index])
+            if readers.count(slot) == 1 and (gain, offset, dither) == (1, 0, None):
+                self._results[index] = self._tile(slot)
+            elif readers.count(slot) == 1 and slot in self._unfiltered:
+                self._results[index] = self._filter(slot, gain, tables.bias(offset, dither))
             elif terms or offset or dither:
-                for slot in terms.keys() - self._tiles.keys():
-                    self._tiles[slot] = self._filtered(slot, results)
-                results[index] = self._free_tile(results)
-                self._combine({self._tiles[slot]: gain for slot, gain in terms.items()}, bias, results[index])
-        self._tiles, self._unfiltered = results, {}
+                sources = {self._tile(slot): gain for slot, gain in terms.items()}
+                self._results[index] = self._combine(sources, tables.bias(offset, dither))
+        self._tiles, self._results, self._unfiltered = self._results, {}, {}
 
-    def _filtered(self, slot: int, results: dict[int, int]) -> int:
-        tile = self._free_tile(results)
-        self._unfiltered.pop(slot)(magic=self._magic, gain=1.0, bias=0, target=tile)
+    def _tile(self, slot: int) -> int:
+        if slot in self._unfiltered:
+            self._tiles[slot] = self._filter(slot, 1.0, Bias())
+        elif slot not in self._tiles:
+            self._tiles[slot] = self._combine({}, tables.bias(0.0, None))
+        return self._tiles[slot]
+
+    def _free_tile(self) -> int:
+        taken = {*self._tiles.values(), *self._results.values()}
+        return next(tile for tile in range(STAGING_BYTES, TILES_END, TILE_BYTES) if tile not in taken)
+
+    def _filter(self, slot: int, gain: float, bias: Bias) -> int:
+        tile = self._free_tile()
+        self._unfiltered.pop(slot)(magic=self._magic, gain=gain, bias=bias.values, bias_pitch=bias.pitch, target=tile)
         return tile
 
-    def _combine(self, terms: dict[int, float], bias: np.ndarray, target: int) -> None:
-        sources, gains = np.array(list(terms), np.int32), np.array(list(terms.values()), np.float32)
-        self._code.add(pointwise.combine(), sources=sources, gains=gains, terms=len(terms), bias=bias, target=target)
+    def _combine(self, terms: dict[int, float], bias: Bias) -> int:
+        tile, sources, gains = self._free_tile(), np.array([*terms], np.int32), np.array([*terms.values()], np.float32)
+        self._code.add(
+            pointwise.combine(),
+            sources=sources, gains=gains, terms=len(terms), bias=bias.values, bias_pitch=bias.pitch, target=tile,
+        )  # fmt: skip
+        return tile

@@ -5,6 +5,7 @@ A kernel is a C function of 64-bit integers, so that one can call another by add
 
 import hashlib
 import inspect
+import os
 import pickle
 import zlib
 from collections.abc import Callable
@@ -18,6 +19,10 @@ from numba.core import caching, registry, serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
+if hasattr(os, "register_at_fork"):  # A child that was forked in mid-compile could never compile.
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
+
 
 class Kernel:
     def __init__(self, function: Callable[..., None], name: str) -> None:
@@ -26,12 +31,13 @@ class Kernel:
         # would race for the same file, and Numba would not notice a change to the operations in other files.
         function.__qualname__ = f"{name}_{_fingerprint()}"
         signature = (numba.int64,) * len(self.parameters), numba.void
-        self._compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy", "_nrt": False})
+        self._compiled = CFunc(
+            function, signature, locals={}, options={"error_model": "numpy", "_nrt": False, "forceinline": True}
+        )
         with suppress(RuntimeError):  # No folder can be written.
             self._compiled._cache = _Cache(function)
         self._compiled.compile()
         self.address: int = self._compiled.address
-        self.call: Callable[..., None] = self._compiled.ctypes  # ctypes releases the GIL
 
 
 def kernel(make: Callable[..., Callable[..., None]]) -> Callable[..., Kernel]:
@@ -42,7 +48,13 @@ def kernel(make: Callable[..., Callable[..., None]]) -> Callable[..., Kernel]:
         return Kernel(make(*variant), "_".join(map(str, (make.__name__, *variant))))
 
     # Machine code lives only as long as its Kernel, so two threads must never make one each.
-    return wraps(make)(global_compiler_lock(compile_variant))
+    return wraps(make)(cache(global_compiler_lock(compile_variant)))
+
+
+@cache
+def has_wide_registers() -> bool:
+    """Whether a vector fits one register, so that eight sums do not spill."""
+    return "+avx512f" in registry.cpu_target.target_context.codegen().magic_tuple()[2]
 
 
 @cache

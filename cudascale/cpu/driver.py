@@ -1,14 +1,17 @@
 """The native loop that runs jobs, and the records that describe them.
 
-A job covers a rectangle of one grid in strips of 16 rows. For each strip it runs its strip instructions, and then its
-tile instructions on each TILE columns in turn. A tile holds one vector for each column, with a lane for each row.
+A job covers a rectangle of one grid in strips. For each strip it runs its strip instructions, and then its tile
+instructions on each TILE vectors in turn. Where a job filters across, a strip is 16 rows and each vector is one of
+its columns. Elsewhere a strip is one row, and each vector is 16 of its pixels.
 
 An instruction calls a kernel as `kernel(scratch, picture, y, x, count, *settings)`: the addresses of the thread's
-scratch and of the instruction's own samples, the strip's first row, and the tile's first column and width.
+scratch and of the instruction's own samples, the strip's first row, and the tile's first vector and length.
 """
 
+import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +19,7 @@ from llvmlite import ir
 from numba import types
 
 from cudascale.cpu.compiling import Kernel, kernel
-from cudascale.cpu.vectors import I64, LANES, VECTOR_BYTES, Builder, at, int64_at, least, operation, read
+from cudascale.cpu.vectors import I64, VECTOR_BYTES, Builder, at, int64_at, least, operation, read
 from cudascale.layout import Samples
 
 TILE = 64
@@ -49,11 +52,13 @@ class Code:
 
 
 class Job:
-    def __init__(self, width: int, height: int, strip: Code, tile: Code) -> None:
-        self.width, self.height, self._code = width, height, (strip, tile)
+    """`height` rows in strips of `strip_rows`, each of which is `length` vectors long."""
+
+    def __init__(self, length: int, height: int, strip_rows: int, strip: Code, tile: Code) -> None:
+        self.height, self._code = height, (strip, tile)
         self._instructions = np.frombuffer(strip.data + tile.data, np.int64)
         start = address(self._instructions)
-        self.bounds = start, start + len(strip.data), start + self._instructions.nbytes
+        self.record = start, start + len(strip.data), start + self._instructions.nbytes, length, strip_rows
 
 
 class Rows(NamedTuple):
@@ -69,8 +74,8 @@ def address(array: np.ndarray) -> int:
 
 
 def pack(schedule: Sequence[Rows]) -> bytes:
-    """The form in which `run` takes a schedule. It stays valid for as long as the jobs live."""
-    words = [word for job, top, bottom in schedule for word in (*job.bounds, job.width, top, bottom)]
+    """The form in which `entry` takes a schedule. It stays valid for as long as the jobs live."""
+    words = [word for job, top, bottom in schedule for word in (*job.record, top, bottom)]
     return struct.pack(f"{1 + len(words)}q", len(schedule), *words)
 
 
@@ -84,20 +89,27 @@ def _execute(b: Builder, instruction: ir.Value, buffers: ir.Value, item: ir.Valu
     b.call(b.inttoptr(function, ir.FunctionType(ir.VoidType(), [I64] * len(arguments)).as_pointer()), arguments)
 
 
-@kernel
-def run() -> Callable[..., None]:
-    """Runs a packed schedule on some items of a batch. `buffers` lists addresses, of which the first is scratch."""
+@cache
+def entry() -> Callable[[bytes, bytes, int, int], None]:
+    """Runs a packed schedule on a range of a batch's items, given the packed addresses of scratch and the buffers.
 
+    ctypes releases the GIL for the call.
+    """
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)(_drive().address)
+
+
+@kernel
+def _drive() -> Callable[..., None]:
     def run_schedule(schedule: int, buffers: int, first_item: int, last_item: int) -> None:
         for item in range(first_item, last_item):
             for index in range(int64_at(schedule, 0)):
-                rows = schedule + 8 + 48 * index
-                start, middle, end, width = int64_at(rows, 0), int64_at(rows, 1), int64_at(rows, 2), int64_at(rows, 3)
-                for y in range(int64_at(rows, 4), int64_at(rows, 5), LANES):
+                rows = schedule + 8 + 56 * index
+                start, middle, end, length = int64_at(rows, 0), int64_at(rows, 1), int64_at(rows, 2), int64_at(rows, 3)
+                for y in range(int64_at(rows, 5), int64_at(rows, 6), int64_at(rows, 4)):
                     for instruction in range(start, middle, _INSTRUCTION_BYTES):
-                        _execute(instruction, buffers, item, y, 0, width)
-                    for x in range(0, width, TILE):
+                        _execute(instruction, buffers, item, y, 0, length)
+                    for x in range(0, length, TILE):
                         for instruction in range(middle, end, _INSTRUCTION_BYTES):
-                            _execute(instruction, buffers, item, y, x, least(TILE, width - x))
+                            _execute(instruction, buffers, item, y, x, least(TILE, length - x))
 
     return run_schedule

@@ -1,16 +1,18 @@
-"""The two filter kernels. Both are "a scalar weight times a whole vector", so neither gathers nor sums across lanes.
+"""The kernels that read and filter the source. Each sum is of whole vectors, so none runs across lanes.
 
 `filter_down` runs along source rows and leaves a strip transposed, as one vector for each source column.
-`filter_across` combines those columns into a tile.
+`filter_across` combines those columns into a tile. `filter_row` does for both where a row need not be transposed.
 """
 
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
 from cudascale.cpu import vectors
 from cudascale.cpu.compiling import kernel
+from cudascale.cpu.pointwise import load_bias
 from cudascale.cpu.samples import decode, stored_type
 from cudascale.cpu.vectors import (
     F32,
@@ -20,26 +22,21 @@ from cudascale.cpu.vectors import (
     LANES,
     VECTOR_BYTES,
     Builder,
-    add,
     as_float,
     at,
     fma,
     int32_at,
     least,
-    load_quad,
     operation,
-    prefetch,
     read,
     read_index,
     store,
-    subtract,
-    transpose,
 )
 from cudascale.formats import SAMPLE_BYTES
 
 # `filter_down` works on this many samples of each row at a time, in the first STAGING_BYTES of scratch.
-_CHUNK = 256
-_STAGING_PITCH = 4 * _CHUNK + VECTOR_BYTES  # an odd number of cache lines, so that rows do not compete for a set
+CHUNK = 256
+_STAGING_PITCH = 4 * CHUNK + VECTOR_BYTES  # an odd number of cache lines, so that rows do not compete for a set
 STAGING_BYTES = LANES * _STAGING_PITCH
 
 # Rounding errors in a float32 sum grow with its length. Past LONG taps, runs of _RUN are added up in float64.
@@ -48,108 +45,184 @@ LONG, _RUN = 64, 32
 Terms = Callable[[ir.Value], Sequence[tuple[ir.Value, ir.Value]]]
 
 
-def _sum(b: Builder, taps: ir.Value, terms: Terms, count: int, is_long: bool) -> ir.Value:
-    """`count` sums over the taps, end to end. `terms(tap)` gives a vector and its weight for each."""
+def _sums(b: Builder, taps: ir.Value, terms: Terms, count: int, is_long: bool = False) -> list[ir.Value]:
+    """`count` sums over the taps. `terms(tap)` gives a vector and its weight for each."""
 
     def sum_run(start: ir.Value, stop: ir.Value) -> list[ir.Value]:
-        first = [b.fmul(value, vectors.spread(b, weight)) for value, weight in terms(start)]
-        totals = [cgutils.alloca_once_value(b, value) for value in first]
-        with cgutils.for_range(b, stop, b.add(start, I64(1))) as loop:
-            for total, (value, weight) in zip(totals, terms(loop.index)):
+        totals = [
+            cgutils.alloca_once_value(b, b.fmul(value, vectors.spread(b, weight))) for value, weight in terms(start)
+        ]
+        with vectors.loop(b, b.add(start, I64(1)), stop) as tap:
+            for total, (value, weight) in zip(totals, terms(tap)):
                 b.store(vectors.multiply_add(b, value, weight, b.load(total)), total)
         return [b.load(total) for total in totals]
 
     if not is_long:
-        return vectors.join(b, sum_run(I64(0), taps))
+        return sum_run(I64(0), taps)
     doubles = ir.VectorType(ir.DoubleType(), LANES)
     totals = [cgutils.alloca_once_value(b, doubles(None)) for _ in range(count)]
-    with cgutils.for_range_slice(b, I64(0), taps, I64(_RUN)) as (start, _):
-        stop = b.add(start, I64(_RUN))
-        for total, run in zip(totals, sum_run(start, b.select(b.icmp_signed("<", stop, taps), stop, taps))):
+    with vectors.loop(b, I64(0), taps, _RUN) as start:
+        for total, run in zip(totals, sum_run(start, vectors.smaller(b, b.add(start, I64(_RUN)), taps))):
             b.store(b.fadd(b.load(total), b.fpext(run, doubles)), total)
-    return vectors.join(b, [b.fptrunc(b.load(total), FLOATS) for total in totals])
+    return [b.fptrunc(b.load(total), FLOATS) for total in totals]
+
+
+@operation()
+def _snap(b: Builder, value: ir.Value, magic: ir.Value) -> ir.Value:
+    magic = vectors.spread(b, magic, value.type.count)
+    return b.fsub(b.fadd(value, magic), magic)
+
+
+@operation(types.void)
+def _place_columns(b: Builder, source: ir.Value, scratch: ir.Value, places: ir.Value) -> None:
+    for column, value in vectors.transposed(b, source, _STAGING_PITCH):
+        vectors.write(b, b.add(scratch, read_index(b, places, column)), value)
 
 
 @kernel
-def filter_down(sample: str, block: int, is_gathered: bool, is_long: bool) -> Callable[..., None]:
-    """Filters `samples` columns, `block` at a time; the last block overlaps the one before it.
+def filter_down(sample: str, block: int, rows: int, is_gathered: bool, is_long: bool) -> Callable[..., None]:
+    """Filters `samples` columns, `block` at a time, for `rows` outputs at once. The last block overlaps its neighbour.
 
-    The columns lie side by side, or if `is_gathered` at the byte offsets in `positions`. Row numbers are masked with
-    `ring`.
+    The columns lie side by side, or if `is_gathered` at the byte offsets in `positions`. Each ends up `places[i]` bytes
+    past `columns` in scratch. Memory is prefetched `ahead` bytes past each load.
     """
-    size, stored = SAMPLE_BYTES[sample], stored_type(sample)
+    size, stored, parts = SAMPLE_BYTES[sample], stored_type(sample), block // LANES
 
-    @operation(vectors.Floats(block))
-    def column_sums(b: Builder, *values: ir.Value) -> ir.Value:
-        picture, column, first, weights, taps, pitch, ring, mask, positions = values
+    @operation(types.void)
+    def sum_block(b: Builder, *values: ir.Value) -> None:
+        target, picture, column, first, weights, taps, pitch, ring, mask, positions, ahead = values
 
-        def fetch(row: ir.Value, part: int) -> ir.Value:
-            if not is_gathered:
-                return read(b, at(b, at(b, row, column, size), part, size), stored)
-            lanes = stored(None)
-            for lane in range(LANES):
-                position = read(b, at(b, at(b, positions, column, 8), part + lane, 8), I64)
-                lanes = b.insert_element(lanes, read(b, b.add(row, position), stored.element), I32(lane))
-            return lanes
+        def fetch(row: ir.Value) -> list[ir.Value]:
+            if is_gathered:
+                lanes = stored(None)
+                for lane in range(LANES):
+                    position = read(b, at(b, at(b, positions, column, 8), lane, 8), I64)
+                    lanes = b.insert_element(lanes, read(b, b.add(row, position), stored.element), I32(lane))
+                return [lanes]
+            start = at(b, row, column, size)
+            for line in range(0, block * size, VECTOR_BYTES):
+                vectors.fetch_ahead(b, b.add(b.add(start, ahead), I64(line)))
+            return [read(b, at(b, start, part, LANES * size), stored) for part in range(parts)]
 
         def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
-            row, weight = at(b, picture, b.and_(b.add(first, tap), ring), pitch), read(b, at(b, weights, tap, 4), F32)
-            return [(decode(b, sample, fetch(row, part), mask), weight) for part in range(0, block, LANES)]
+            decoded = [
+                decode(b, sample, part, mask) for part in fetch(at(b, picture, b.and_(b.add(first, tap), ring), pitch))
+            ]
+            shares = [read(b, at(b, at(b, weights, tap, 4 * rows), row, 4), F32) for row in range(rows)]
+            return [(value, weight) for weight in shares for value in decoded]
 
-        return _sum(b, taps, terms, block // LANES, is_long)
+        for index, total in enumerate(_sums(b, taps, terms, rows * parts, is_long)):
+            vectors.write(b, b.add(target, I64(index // parts * _STAGING_PITCH + index % parts * VECTOR_BYTES)), total)
 
     def run(
         scratch: int, picture: int, y: int, _x: int, _count: int,
-        pitch: int, ring: int, mask: int, samples: int, positions: int,
-        weights: int, offsets: int, taps: int, height: int, columns: int,
+        pitch: int, top: int, ring: int, mask: int, weights: int, offsets: int, taps: int, height: int,
+        samples: int, positions: int, ahead: int, columns: int, places: int,
     ) -> None:  # fmt: skip
-        for start in range(0, samples, _CHUNK):
-            stop = least(start + _CHUNK, samples)
-            for row in range(least(LANES, height - y)):
-                first, row_weights = int32_at(offsets, y + row), weights + 4 * taps * (y + row)
+        for start in range(0, samples, CHUNK):
+            stop = least(start + CHUNK, samples)
+            for row in range(0, least(LANES, height - y), rows):
+                first, window = top + int32_at(offsets, y + row), weights + 4 * taps * (y + row)
                 for x in range(start, stop, block):
-                    column = least(x, samples - block)
-                    sums = column_sums(picture, column, first, row_weights, taps, pitch, ring, mask, positions)
-                    store(scratch + row * _STAGING_PITCH + 4 * (x - start), sums)
-            for x in range(start, stop, block):
-                for part in range(0, block, LANES):
-                    target = scratch + columns + (least(x, samples - block) + part) * VECTOR_BYTES
-                    transpose(scratch + 4 * (x - start + part), _STAGING_PITCH, target, VECTOR_BYTES)
+                    target, column = scratch + row * _STAGING_PITCH + 4 * (x - start), least(x, samples - block)
+                    sum_block(target, picture, column, first, window, taps, pitch, ring, mask, positions, ahead)
+            for x in range(start, start + ((stop - start + block - 1) & -block), LANES):
+                column = least(x & -block, samples - block) + (x & (block - 1))
+                _place_columns(scratch + 4 * (x - start), scratch + columns, places + 4 * column)
 
     return run
 
 
 @kernel
 def filter_across(is_long: bool) -> Callable[..., None]:
-    """Fills the tile `target` from columns that are `step` bytes apart. The tables are padded to whole quads.
-
-    It then snaps with `magic` unless that is zero, and applies `gain` and the 16 vectors of `bias` if there are any.
-    """
+    """Fills the tile `target` from `columns`. Then it snaps with `magic`, and applies `gain` and `bias`, if not zero."""
 
     @operation(vectors.quad)
-    def row_sums(b: Builder, *values: ir.Value) -> ir.Value:
-        columns, step, weights, offsets, taps = values
-        starts = [at(b, columns, read_index(b, offsets, output), step) for output in range(4)]
-        rows = [at(b, weights, taps, 4 * output) for output in range(4)]
+    def sum_quad(b: Builder, columns: ir.Value, weights: ir.Value, offsets: ir.Value, taps: ir.Value) -> ir.Value:
+        starts = [read_index(b, offsets, output) for output in range(4)]
 
         def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
-            return [
-                (read(b, at(b, start, tap, step), FLOATS), read(b, at(b, row, tap, 4), F32))
-                for start, row in zip(starts, rows)
-            ]
+            column, shares = at(b, columns, tap, VECTOR_BYTES), at(b, weights, tap, 16)
+            return [(read(b, b.add(column, starts[i]), FLOATS), read(b, at(b, shares, i, 4), F32)) for i in range(4)]
 
-        return _sum(b, taps, terms, 4, is_long)
+        return vectors.join(b, _sums(b, taps, terms, 4, is_long))
 
     def run(
-        scratch: int, _picture: int, _y: int, x: int, count: int,
-        columns: int, step: int, weights: int, offsets: int, taps: int, magic: int, gain: int, bias: int, target: int,
+        scratch: int, _picture: int, y: int, x: int, count: int,
+        columns: int, weights: int, offsets: int, taps: int,
+        magic: int, gain: int, bias: int, bias_pitch: int, target: int,
     ) -> None:  # fmt: skip
         for i in range(0, count, 4):
-            sums = row_sums(scratch + columns, step, weights + 4 * taps * (x + i), offsets + 4 * (x + i), taps)
+            sums = sum_quad(scratch + columns, weights + 4 * taps * (x + i), offsets + 4 * (x + i), taps)
             if magic:
-                sums = subtract(add(sums, as_float(magic)), as_float(magic))
+                sums = _snap(sums, as_float(magic))
             if bias:
-                sums = fma(sums, as_float(gain), load_quad(bias + (i & 15) * VECTOR_BYTES))
+                sums = fma(sums, as_float(gain), load_bias(bias, bias_pitch, y, i))
+            store(scratch + target + i * VECTOR_BYTES, sums)
+
+    return run
+
+
+@kernel
+def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
+    """Fills the tile `target` from a row of `length` bytes, in which one component's samples are `step` samples apart.
+
+    Each output covers `block` pixels of its own. If that is two, `shares` has a vector of weights for each in turn.
+    The tile is finished as in `filter_across`.
+    """
+    stored = stored_type(sample)
+    # A power of two, because LLVM loads any other number of samples piecemeal.
+    window = ir.VectorType(stored.element, LANES << (step * block - 1).bit_length())
+    advance, size = LANES * step * block * SAMPLE_BYTES[sample], SAMPLE_BYTES[sample]
+    reach = 3 * advance + window.count * size
+
+    @operation(vectors.quad)
+    def sum_quad(b: Builder, *values: ir.Value) -> ir.Value:
+        scratch, picture, x, first, weights, taps, pitch, ring, mask, length, shares = values
+        start = b.mul(x, I64(advance))
+
+        def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
+            row, left = b.add(at(b, picture, b.and_(b.add(first, tap), ring), pitch), start), b.sub(length, start)
+            is_last = b.icmp_signed("<", left, I64(reach))
+            with b.if_then(is_last, likely=False):  # The end of a row is read from a padded copy.
+                cgutils.memset(b, vectors.pointer(b, scratch), I64(reach), 0)
+                vectors.copy_bytes(b, row, scratch, left)
+            row, weight = b.select(is_last, scratch, row), read(b, at(b, weights, tap, 4), F32)
+            windows = [read(b, at(b, row, part, advance), window) for part in range(4)]
+            picks = [range(pixel * step, LANES * block * step, block * step) for pixel in range(block)]
+            return [
+                (decode(b, sample, vectors.shuffle(b, one, one, pick), mask), weight)
+                for one in windows
+                for pick in picks
+            ]
+
+        sums = _sums(b, taps, terms, 4 * block)
+        if block == 1:
+            return vectors.join(b, sums)
+        left, right = (
+            vectors.join(
+                b,
+                [
+                    read(b, at(b, at(b, shares, x, 2 * VECTOR_BYTES), i, VECTOR_BYTES), FLOATS)
+                    for i in range(pixel, 8, 2)
+                ],
+            )
+            for pixel in (0, 1)
+        )
+        return vectors.multiply_add(b, vectors.join(b, sums[1::2]), right, b.fmul(vectors.join(b, sums[::2]), left))
+
+    def run(
+        scratch: int, picture: int, y: int, x: int, count: int,
+        pitch: int, top: int, ring: int, mask: int, weights: int, offsets: int, taps: int, length: int, shares: int,
+        magic: int, gain: int, bias: int, bias_pitch: int, target: int,
+    ) -> None:  # fmt: skip
+        first, window = top + int32_at(offsets, y), weights + 4 * taps * y
+        for i in range(0, count, 4):
+            sums = sum_quad(scratch, picture, x + i, first, window, taps, pitch, ring, mask, length, shares)
+            if magic:
+                sums = _snap(sums, as_float(magic))
+            if bias:
+                sums = fma(sums, as_float(gain), load_bias(bias, bias_pitch, y, i))
             store(scratch + target + i * VECTOR_BYTES, sums)
 
     return run

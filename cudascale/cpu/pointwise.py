@@ -67,19 +67,28 @@ def _divide_visible(b: Builder, value: ir.Value, alpha: ir.Value, gate: ir.Value
     return b.select(hidden, FLOATS(None), b.fdiv(value, alpha))
 
 
+@operation(vectors.quad)
+def load_bias(b: Builder, bias: ir.Value, pitch: ir.Value, y: ir.Value, index: ir.Value) -> ir.Value:
+    """What to add to four vectors of a tile, from a `tables.Bias`."""
+    row = vectors.at(b, bias, b.and_(y, I64(LANES - 1)), pitch)
+    return vectors.read(b, vectors.at(b, row, b.and_(index, I64(LANES - 1)), VECTOR_BYTES), vectors.QUAD)
+
+
 @kernel
 def combine() -> Callable[..., None]:
-    """Adds `terms` tiles, each times its gain, to the 16 vectors of `bias`."""
+    """Adds `terms` tiles, each times its gain, to the bias."""
 
     def run(
-        scratch: int, _picture: int, _y: int, _x: int, count: int,
-        sources: int, gains: int, terms: int, bias: int, target: int,
+        scratch: int, _picture: int, y: int, _x: int, count: int,
+        sources: int, gains: int, terms: int, bias: int, bias_pitch: int, target: int,
     ) -> None:  # fmt: skip
-        for i in range(0, count * VECTOR_BYTES, QUAD_BYTES):
-            total = load_quad(bias + (i & (LANES * VECTOR_BYTES - 1)))
+        for i in range(0, count, 4):
+            total = load_bias(bias, bias_pitch, y, i)
             for term in range(terms):
-                total = fma(load_quad(scratch + int32_at(sources, term) + i), float_at(gains, term), total)
-            store(scratch + target + i, total)
+                total = fma(
+                    load_quad(scratch + int32_at(sources, term) + i * VECTOR_BYTES), float_at(gains, term), total
+                )
+            store(scratch + target + i * VECTOR_BYTES, total)
 
     return run
 

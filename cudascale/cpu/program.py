@@ -1,71 +1,102 @@
 """A plan bound to the layouts of its pictures, ready to run on any addresses."""
 
-import ctypes
 import struct
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from cudascale.cpu import driver, jobs, threads
 from cudascale.cpu.arithmetic import TILES_END
-from cudascale.cpu.driver import Rows
-from cudascale.cpu.jobs import Side
-from cudascale.layout import Layout, scratch_layout
-from cudascale.plan import Plan
+from cudascale.cpu.bands import Bands, share
+from cudascale.cpu.driver import Job, Rows
+from cudascale.cpu.sides import Side
+from cudascale.layout import Layout
+from cudascale.plan import Picture, Plan, Stage
+
+# Work is counted in pixels read and written. Less than a task's worth is done before another thread would wake.
+_TASK = 1 << 20
+
+Addresses = Sequence[int]
 
 
 class Program:
+    """Nothing in it changes in a call, so any number of threads may run it at once."""
+
     def __init__(self, plan: Plan, source: Layout, target: Layout) -> None:
-        self._batch = source.batch
-        self._sources = 1 + max(samples.buffer for samples in source.components)
         first, last = plan.stages[0], plan.stages[-1]
-        sides = [
-            Side(first.source.format, _renumbered(source, 1)),
-            Side(last.target.format, _renumbered(target, 1 + self._sources)),
-        ]
-        between = 0
+        self._batch = source.batch
+        self._work = sum(picture.width * picture.height for picture in (first.source, last.target))
+        # The kernels' list of buffers is scratch, then the source's, then the target's.
+        self._sources, self._targets = (1 + max(one.buffer for one in side.components) for side in (source, target))
+        self._pack = struct.Struct(f"{1 + self._sources + self._targets}Q").pack
+        reads, writes = _side(first.source, source, 1), _side(last.target, target, 1 + self._sources)
+        self._scratch = self._columns = TILES_END
+        self._bands: Bands | None = None
+        self._first_jobs: list[Job] = []
         if first is not last:
-            layout, between = scratch_layout(first.target)
-            sides.insert(1, Side(first.target.format, _renumbered(layout, -1)))
-        self._jobs, self._scratch = [], TILES_END
-        for stage, reads, writes in zip(plan.stages, sides, sides[1:]):
-            for one in stage.passes:
-                if plan.is_copy:
-                    self._jobs += jobs.copy_jobs(one, reads, writes)
-                    continue
-                box = jobs.whole_grid(one)
-                if stage.constant_bars:
-                    self._jobs += jobs.bar_jobs(stage, one, writes)
-                    one, box = jobs.without_bars(one)
-                job, size = jobs.filter_job(stage, one, box, reads, writes)
-                self._jobs.append(job)
-                self._scratch = max(self._scratch, size)
-        self._between = between
-        self._schedule = driver.pack([Rows(job, 0, job.height) for job in self._jobs])
-        self._native = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)(
-            driver.run().address
-        )
+            pictures = [next(jobs.divide(one, last.transposed, last.constant_bars))[0] for one in last.passes]
+            self._bands = Bands(first.target, pictures, reads.may_hold_nan, TILES_END)
+            self._scratch = self._columns = self._bands.end
+            self._first_jobs = list(self._make_jobs(first, reads, self._bands.side, False))
+            reads = self._bands.side
+        self._last_jobs = list(self._make_jobs(last, reads, writes, plan.is_copy))
+        self._schedules = {(0, 1): driver.pack(list(self._rows(0, 1)))}
+        self._native = driver.entry()
 
-    def __call__(self, source: Sequence[int], target: Sequence[int]) -> None:
-        run_all([(self, source, target)])
+    def __call__(self, source: Addresses, target: Addresses) -> None:
+        """Scales the pictures at these addresses, one for each buffer of the layouts."""
+        if self._work * self._batch < 2 * _TASK:
+            self._run(source, target, 0, self._batch)
+        else:
+            run_all([(self, source, target)])
 
-    def _run(self, source: Sequence[int], target: Sequence[int], first: int, last: int) -> None:
-        scratch = threads.scratch.reserve(self._scratch + self._between)
-        buffers = (scratch + self._scratch, scratch, *source[: self._sources], *target)
-        data = struct.pack(f"{len(buffers)}q", *buffers)
+    def _make_jobs(self, stage: Stage, source: Side, target: Side, is_copy: bool) -> Iterator[Job]:
+        for whole in stage.passes:
+            for one, box in jobs.divide(whole, stage.transposed, stage.constant_bars):
+                if is_copy:
+                    yield from jobs.copy_jobs(one, box, source, target)
+                else:
+                    job, end = jobs.filter_job(one, box, source, target, self._columns)
+                    self._scratch = max(self._scratch, end)
+                    yield job
+
+    def _rows(self, part: int, parts: int) -> Iterator[Rows]:
+        """The work of one of `parts` parts of a picture. Parts share nothing, and give the same bits as the whole."""
+        if not (bands := self._bands):
+            yield from (Rows(job, *share(job.height, part, part + 1, parts)) for job in self._last_jobs)
+            return
+        made = dict.fromkeys(self._first_jobs, 0)
+        for index in range(bands.count * part // parts, bands.count * (part + 1) // parts):
+            for job in self._first_jobs:
+                if windows := bands.windows.get(job.height):
+                    top, bottom = windows[index]
+                    yield Rows(job, max(top, made[job]), min(bottom, job.height))
+                    made[job] = bottom
+            band = bands.order[index]
+            yield from (Rows(job, *share(job.height, band, band + 1, bands.count)) for job in self._last_jobs)
+
+    def _run(self, source: Addresses, target: Addresses, first: int, last: int, part: int = 0, parts: int = 1) -> None:
+        if (schedule := self._schedules.get((part, parts))) is None:
+            schedule = self._schedules[part, parts] = driver.pack(list(self._rows(part, parts)))
+        scratch = threads.scratch(self._scratch)
         self._native(
-            self._schedule, struct.pack(f"{len(buffers)}q", scratch, scratch + self._scratch, *buffers[2:]), first, last
+            schedule, self._pack(scratch.address, *source[: self._sources], *target[: self._targets]), first, last
         )
 
 
-def run_all(calls: Sequence[tuple[Program, Sequence[int], Sequence[int]]]) -> None:
-    tasks = [
-        partial(program._run, source, target, item, item + 1)
-        for program, source, target in calls
-        for item in range(program._batch)
-    ]
-    threads.spread(tasks, threads.cores())
+def run_all(calls: Sequence[tuple[Program, Addresses, Addresses]]) -> None:
+    """Runs each program on its source and target, over as many threads as the work and the cores allow."""
+    work = sum(program._work * program._batch for program, _, _ in calls)
+    count = max(min(threads.cores(), work // _TASK), 1)
+    tasks = []
+    for program, source, target in calls:
+        # Whole pictures share out best. One is cut up only if it is more than a thread's share of everything.
+        parts, together = -(-program._work * count // max(work, 1)), max(_TASK // program._work, 1)
+        for first in range(0, program._batch, together):
+            last = min(first + together, program._batch)
+            tasks += [partial(program._run, source, target, first, last, part, parts) for part in range(parts)]
+    threads.spread(tasks, count)
 
 
-def _renumbered(layout: Layout, first: int) -> Layout:
-    first = 1 if first < 0 else first + 1
-    return layout._replace(components=tuple(s._replace(buffer=s.buffer + first) for s in layout.components))
+def _side(picture: Picture, layout: Layout, first_buffer: int) -> Side:
+    components = tuple(samples._replace(buffer=first_buffer + samples.buffer) for samples in layout.components)
+    return Side(picture.format, layout._replace(components=components), may_hold_nan=picture.format.is_float)

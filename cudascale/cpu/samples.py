@@ -2,9 +2,10 @@
 
 from llvmlite import ir
 
-from cudascale.cpu.vectors import F32, FLOATS, LANES, WORDS, Builder, saturate, spread
+from cudascale.cpu.vectors import F32, FLOATS, LANES, WORDS, Builder, replace_where, smaller, spread
 from cudascale.formats import SAMPLE_BYTES
 
+_BITS_OF_2_23 = 0x4B000000
 _HALVES = ir.VectorType(ir.HalfType(), LANES)
 
 
@@ -40,7 +41,8 @@ def encode(b: Builder, sample: str, value: ir.Value, peak: ir.Value, shift: ir.V
         rounded = b.lshr(b.add(b.add(bits, words(0x7FFF)), odd), words(16))
         return b.select(b.fcmp_unordered("uno", value, value), words(0x7FC0), rounded)
     # From 2**23 on, floats are whole numbers, so the sum holds the rounded value in its low bits.
-    whole = b.bitcast(b.fadd(saturate(b, value, F32(0), b.sitofp(peak, F32)), spread(b, F32(2**23))), WORDS)
+    whole = b.bitcast(b.fadd(replace_where(b, value, "<", F32(0), nan=True), spread(b, F32(2**23))), WORDS)
+    whole = smaller(b, whole, b.add(spread(b, b.trunc(peak, WORDS.element)), words(_BITS_OF_2_23)))
     if sample == "uint8":
         return b.and_(whole, words(0xFF))
     return b.shl(b.and_(whole, words(0xFFFF)), spread(b, b.trunc(shift, WORDS.element)))

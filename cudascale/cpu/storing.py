@@ -78,7 +78,7 @@ def store_columns(sample: str) -> Callable[..., None]:
 
 @kernel
 def store_rows(sample: str, channels: int) -> Callable[..., None]:
-    """For vectors that run along the target, whose pixels are `channels` samples apart: a transposed stage."""
+    """For vectors that run along the target, whose pixels are `channels` samples apart."""
     size, stored = SAMPLE_BYTES[sample], stored_type(sample)
     pixels = ir.VectorType(stored.element, LANES * channels)
 
@@ -98,13 +98,15 @@ def store_rows(sample: str, channels: int) -> Callable[..., None]:
 
     def run(
         scratch: int, picture: int, y: int, x: int, count: int,
-        pitch: int, height: int, order: int, owned: int, is_dense: int, peak: int, shift: int,
+        x_bytes: int, y_bytes: int, ring: int, width: int, transposed: int,
+        order: int, owned: int, is_dense: int, peak: int, shift: int,
     ) -> None:  # fmt: skip
-        is_whole, samples = is_dense & (height - y >= LANES), (height - y) * channels
         for i in range(count):
-            target = picture + (x + i) * pitch + y * channels * size
-            prefetch(target + LANES * channels * size + VECTOR_BYTES)
-            store_pixels(target, scratch + i * VECTOR_BYTES, order, owned, is_whole, samples, peak, shift)
+            target = picture + (x + i) * x_bytes + (y & ring) * y_bytes
+            left = width - (y if transposed else (x + i) * LANES)
+            prefetch(target + 4 * VECTOR_BYTES)
+            is_whole = is_dense & (left >= LANES)
+            store_pixels(target, scratch + i * VECTOR_BYTES, order, owned, is_whole, left * channels, peak, shift)
 
     return run
 
@@ -133,11 +135,6 @@ def store_scattered(sample: str) -> Callable[..., None]:
     return run
 
 
-@operation(types.void)
-def _copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: ir.Value) -> None:
-    cgutils.raw_memcpy(b, b.inttoptr(target, cgutils.voidptr_t), b.inttoptr(source, cgutils.voidptr_t), count, 1)
-
-
 @kernel
 def locate() -> Callable[..., None]:
     """Leaves the address of its samples at the start of scratch, because `copy` needs two."""
@@ -152,6 +149,7 @@ def locate() -> Callable[..., None]:
 @kernel
 def copy(size: int) -> Callable[..., None]:
     """Copies a strip from the samples that `locate` found, `size` bytes at a time, or in whole rows if that is zero."""
+    copy_bytes = operation(types.void)(vectors.copy_bytes)
 
     def run(
         scratch: int, picture: int, y: int, _x: int, count: int,
@@ -160,6 +158,6 @@ def copy(size: int) -> Callable[..., None]:
         for row in range(y, least(y + LANES, height)):
             source, target = vectors.int64_at(scratch, 0) + row * source_pitch, picture + row * pitch
             for x in range(count if size else 1):
-                _copy_bytes(source + x * source_step, target + x * step, size or count * step)
+                copy_bytes(source + x * source_step, target + x * step, size or count * step)
 
     return run

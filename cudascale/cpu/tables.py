@@ -1,7 +1,8 @@
-"""The constant arrays that kernels read, shared among programs."""
+"""The constant arrays that kernels read, laid out for them and shared among programs."""
 
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,36 +11,31 @@ from cudascale.cache import ByteCache
 from cudascale.color import dither_thresholds
 from cudascale.cpu.driver import TILE
 from cudascale.cpu.vectors import LANES, VECTOR_BYTES
-from cudascale.filters import Axis
+from cudascale.filters import Axis, Table
 
 
-class Weights(NamedTuple):
-    """An axis's table, with its last row repeated up to a whole number of vectors."""
-
-    weights: NDArray[np.float32]
-    offsets: NDArray[np.int32]
-
-    @property
-    def taps(self) -> int:
-        return self.weights.shape[1]
+class _Entry(NamedTuple):
+    value: Any
 
     @property
     def nbytes(self) -> int:
-        return self.weights.nbytes + self.offsets.nbytes + 1024  # the objects weigh more than the smallest tables
+        arrays = self.value if isinstance(self.value, tuple) else (self.value,)
+        return sum(getattr(array, "nbytes", 0) for array in arrays) + 1024  # small tables weigh less than their objects
 
 
-def padded(array: np.ndarray, multiple: int = LANES) -> np.ndarray:
+_cache = ByteCache(lambda make, *key: _Entry(make(*key)), 32 << 20)
+
+
+def _shared[**Key, Value](make: Callable[Key, Value]) -> Callable[Key, Value]:
+    def get(*key: Hashable) -> Value:
+        return _cache(make, *key).value
+
+    return get  # type: ignore[return-value]
+
+
+def _padded(array: np.ndarray, multiple: int) -> np.ndarray:
+    """Repeats the last entry."""
     return array.take(np.arange(len(array) + -len(array) % multiple), axis=0, mode="clip")
-
-
-def _weights(axis: Axis) -> Weights:
-    table = axis.table()
-    # Nothing checks the kernels' loads.
-    assert 0 <= table.offsets.min() <= table.offsets.max() <= axis.size - table.weights.shape[1]
-    return Weights(padded(table.weights, 4), padded(table.offsets, 4))
-
-
-weights = ByteCache(_weights, 32 << 20)
 
 
 def aligned(size: int) -> NDArray[np.uint8]:
@@ -48,23 +44,103 @@ def aligned(size: int) -> NDArray[np.uint8]:
     return raw[-raw.ctypes.data % VECTOR_BYTES :][:size]
 
 
+@_shared
+def table(axis: Axis) -> Table:
+    weights, offsets = axis.table()
+    assert 0 <= offsets.min() <= offsets.max() <= axis.size - weights.shape[1], "no kernel checks its loads"
+    return Table(weights, offsets)
+
+
+@_shared
+def in_pairs(axis: Axis) -> Table:
+    """Gives each two outputs one window, so that its samples are loaded once. The weights are [pair][tap][2]."""
+    weights, offsets = (_padded(array, 2) for array in table(axis))
+    outputs, taps = weights.shape
+    span = taps + int(np.abs(offsets[::2] - offsets[1::2]).max())
+    first = np.minimum(np.minimum(offsets[::2], offsets[1::2]), axis.size - span).repeat(2)
+    output = np.arange(outputs)
+    paired = np.zeros((outputs // 2, span, 2), np.float32)
+    starts = output // 2 * (2 * span) + output % 2 + 2 * (offsets - first)
+    paired.ravel()[np.add.outer(starts, np.arange(0, 2 * taps, 2))] = weights
+    return Table(paired, first)
+
+
+@_shared
+def in_quads(axis: Axis, is_picked: bool) -> Table:
+    """Weights as [quad][tap][4], and offsets in bytes. If `is_picked`, only the columns that are used are there."""
+    weights, offsets = (_padded(array, 4) for array in table(axis))
+    if is_picked:
+        offsets = _padded(np.arange(axis.outputs, dtype=np.int32), 4)
+    return Table(weights.reshape(len(weights) // 4, 4, -1).transpose(0, 2, 1).copy(), offsets * VECTOR_BYTES)
+
+
+def is_unchanged(axis: Axis) -> bool:
+    """Whether each output is the source sample of the same number."""
+    if axis.step != 1 or axis.outputs != axis.size:
+        return False
+    weights, offsets = table(axis)
+    return weights.shape[1] == 1 and np.array_equal(offsets, np.arange(axis.size))
+
+
+@_shared
+def halving(axis: Axis) -> NDArray[np.float32] | None:
+    """If each output `i` reads only samples `2i` and `2i + 1`, their weights as [vector][2][lane]."""
+    if axis.step != 2 or axis.outputs != (axis.size + 1) // 2 or table(axis).weights.shape[1] != 2:
+        return None
+    weights, offsets = table(axis)
+    late = 2 * np.arange(axis.outputs) - offsets  # 1 where an odd size has pushed the last window back
+    if late[:-1].any() or late[-1] not in (0, 1) or late[-1] * weights[-1, 0]:
+        return None
+    weights = weights.copy()
+    weights[-1] = np.roll(weights[-1], late[-1])
+    return _padded(weights, 4 * LANES).reshape(-1, LANES, 2).transpose(0, 2, 1).copy()
+
+
+@_shared
+def side_by_side(width: int, step: int, channels: tuple[int, ...]) -> NDArray[np.int32]:
+    """The `places` of a row's samples in memory order, which give each channel `width` columns in turn.
+
+    Pixels are `step` samples apart, or mirrored if that is negative. Samples of no channel go to one spare column.
+    """
+    places = np.full(abs(step) * (width - 1) + channels[-1] + 1, len(channels) * width, np.int32)
+    for index, channel in enumerate(channels):
+        places[channel :: abs(step)] = np.arange(index * width, (index + 1) * width)[:: -1 if step < 0 else 1]
+    return places * VECTOR_BYTES
+
+
+@_shared
+def gathered(axis: Axis, is_picked: bool, step: int, starts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """`positions` and `places` for channels that start at these bytes of pixels `step` bytes apart."""
+    pixels = table(axis).offsets.astype(np.int64) if is_picked else np.arange(axis.size, dtype=np.int64)
+    places = np.arange(len(starts) * len(pixels), dtype=np.int32).reshape(len(starts), -1).T * VECTOR_BYTES
+    return _padded(np.add.outer(pixels * step, starts).ravel(), LANES), _padded(places.ravel(), LANES)
+
+
 class Dither(NamedTuple):
-    """Where in the target a job's first sample is stored, and whether its vectors run along the rows there."""
+    """Where in the target a job's first sample is stored, and how its vectors lie there."""
 
     column: int
     row: int
     transposed: bool
+    in_rows: bool
 
 
-@lru_cache(512)
-def bias(offset: float, dither: Dither | None = None) -> NDArray[np.float32]:
-    """What to add to 16 neighbouring vectors of a tile."""
-    table = aligned(LANES * VECTOR_BYTES).view(np.float32).reshape(LANES, LANES)
-    table[:] = offset
+class Bias(NamedTuple):
+    """What to add to vector `i` of the strip at row `y` is `(y & 15) * pitch + (i & 15) * 64` bytes into `values`."""
+
+    values: NDArray[np.float32] | int = 0
+    pitch: int = 0
+
+
+@_shared
+def bias(offset: float, dither: Dither | None) -> Bias:
+    rows = LANES if dither and dither.in_rows else 1
+    values = aligned(rows * LANES * VECTOR_BYTES).view(np.float32).reshape(rows, LANES, LANES)
+    values[:] = offset
     if dither:
         thresholds = np.roll(dither_thresholds(), (-dither.row, -dither.column), (0, 1))
-        table += thresholds if dither.transposed else thresholds.T
-    return table
+        values += thresholds[:, None] if dither.in_rows else thresholds if dither.transposed else thresholds.T
+    return Bias(values, values.strides[0] * (rows > 1))
 
 
 @lru_cache(256)

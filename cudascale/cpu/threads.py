@@ -4,11 +4,14 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
 from cudascale.cpu import tables
+
+_KEPT_BYTES = 64 << 20  # a thread keeps its scratch for the next call, up to this size
+_local = threading.local()
 
 
 def cores() -> int:
@@ -36,29 +39,36 @@ def spread(tasks: Iterable[Callable[[], None]], threads: int) -> None:
                 return
             task()
 
-    helpers = []
+    def wait() -> None:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+
+    helpers: list[Future[None]] = []
     try:
         with suppress(RuntimeError):  # No thread starts once the interpreter is exiting.
             for _ in range(min(threads, len(waiting)) - 1):
                 helpers.append(_pool().submit(work))
         work()
-    finally:
+        wait()
+    except BaseException:
         # Even after Ctrl-C, the caller must not free pictures that a helper is still writing.
         waiting.clear()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        wait()
+        raise
 
 
-class _Scratch(threading.local):
-    size = address = 0
-
-    def reserve(self, size: int) -> int:
-        """The address of at least `size` bytes that only this thread uses."""
-        if size > self.size:
-            self._memory = tables.aligned(size)
-            self.size, self.address = size, self._memory.ctypes.data
-        return self.address
+class Scratch:
+    def __init__(self, size: int) -> None:
+        self._memory = tables.aligned(size)
+        self.size, self.address = size, self._memory.ctypes.data
 
 
-scratch = _Scratch()
+def scratch(size: int) -> Scratch:
+    """At least `size` bytes that only this thread uses."""
+    memory: Scratch | None = getattr(_local, "scratch", None)
+    if memory is None or memory.size < size:
+        memory = Scratch(size)
+        if size <= _KEPT_BYTES:
+            _local.scratch = memory
+    return memory

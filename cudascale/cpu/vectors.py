@@ -4,7 +4,8 @@ A vector is LANES float32 values, and a quad is four vectors end to end. Address
 checks them. Arithmetic is exactly as written: only `fma` may fuse.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ QUAD_BYTES = 4 * VECTOR_BYTES
 
 Builder = ir.IRBuilder
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
-FLOATS, WORDS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
+FLOATS, QUAD, WORDS = ir.VectorType(F32, LANES), ir.VectorType(F32, 4 * LANES), ir.VectorType(I32, LANES)
 
 
 class Floats(types.Type):
@@ -64,12 +65,20 @@ def at(b: Builder, address: ir.Value, index: ir.Value | int, size: ir.Value | in
     return b.add(address, b.mul(*(I64(value) if isinstance(value, int) else value for value in (index, size))))
 
 
+def pointer(b: Builder, address: ir.Value, kind: ir.Type = I8) -> ir.Value:
+    return b.inttoptr(address, kind.as_pointer())
+
+
+def smaller(b: Builder, first: ir.Value, second: ir.Value) -> ir.Value:
+    return b.select(b.icmp_signed("<", first, second), first, second)
+
+
 def read(b: Builder, address: ir.Value, kind: ir.Type) -> ir.Value:
-    return b.load(b.inttoptr(address, kind.as_pointer()), align=1, typ=kind)
+    return b.load(pointer(b, address, kind), align=1, typ=kind)
 
 
 def write(b: Builder, address: ir.Value, value: ir.Value) -> None:
-    b.store(value, b.inttoptr(address, value.type.as_pointer()), align=1)
+    b.store(value, pointer(b, address, value.type), align=1)
 
 
 def read_index(b: Builder, table: ir.Value, index: ir.Value | int) -> ir.Value:
@@ -90,7 +99,7 @@ def spread(b: Builder, value: ir.Value, lanes: int = LANES) -> ir.Value:
 
 
 def join(b: Builder, parts: Sequence[ir.Value]) -> ir.Value:
-    """One, two or four vectors, end to end."""
+    """Vectors end to end. Their number is a power of two."""
     if len(parts) == 1:
         return parts[0]
     first, second = join(b, parts[: len(parts) // 2]), join(b, parts[len(parts) // 2 :])
@@ -118,12 +127,12 @@ def saturate(b: Builder, value: ir.Value, low: ir.Value, high: ir.Value) -> ir.V
 def write_masked(b: Builder, address: ir.Value, value: ir.Value, mask: ir.Value) -> None:
     """Lanes outside `mask` are not touched, so they may lie in unmapped memory."""
     name = f"llvm.masked.store.v{value.type.count}{value.type.element}.p0"
-    call(b, name, ir.VoidType(), value, b.inttoptr(address, value.type.as_pointer()), I32(1), mask)
+    call(b, name, ir.VoidType(), value, pointer(b, address, value.type), I32(1), mask)
 
 
 def first_lanes(b: Builder, count: ir.Value, lanes: int) -> ir.Value:
     """A mask of the first `count` lanes."""
-    count = b.trunc(b.select(b.icmp_signed("<", count, I64(lanes)), count, I64(lanes)), I8)
+    count = b.trunc(smaller(b, count, I64(lanes)), I8)
     return b.icmp_signed("<", ir.VectorType(I8, lanes)(list(range(lanes))), spread(b, count, lanes))
 
 
@@ -135,10 +144,39 @@ def _transpose_four(b: Builder, four: Sequence[ir.Value], unit: int) -> Sequence
     return four
 
 
+def transposed(b: Builder, source: ir.Value, pitch: ir.Value | int) -> Iterator[tuple[int, ir.Value]]:
+    """The numbered columns of 16x16 words. It works within 128-bit lanes first, which is cheap on AVX2."""
+    rows = [read(b, at(b, source, row, pitch), FLOATS) for row in range(LANES)]
+    groups = [_transpose_four(b, rows[row : row + 4], 1) for row in range(0, LANES, 4)]
+    for first, four in enumerate(zip(*groups)):
+        yield from zip(range(first, LANES, 4), _transpose_four(b, four, 4))
+
+
+def fetch_ahead(b: Builder, address: ir.Value) -> None:
+    """Starts a line on its way to the second-level cache. This never faults."""
+    call(b, "llvm.prefetch.p0", ir.VoidType(), pointer(b, address), I32(0), I32(2), I32(1))
+
+
+def copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: ir.Value) -> None:
+    cgutils.raw_memcpy(b, pointer(b, target), pointer(b, source), count, 1)
+
+
+@contextmanager
+def loop(b: Builder, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+    """Yields the index of a loop that LLVM may not unroll: ours are short, and would pay more than they gain."""
+    with cgutils.for_range_slice(b, start, stop, I64(step)) as (index, _):
+        yield index
+        last = b.block
+    # A loop's description must name itself first.
+    description = ir.MDValue(b.module, [], name=str(len(b.module.metadata)))
+    description.operands = (description, b.module.add_metadata(["llvm.loop.unroll.disable"]))
+    last.terminator.set_metadata("llvm.loop", description)
+
+
 # The operations.
 
 load = operation(vector)(lambda b, address: read(b, address, FLOATS))
-load_quad = operation(quad)(lambda b, address: read(b, address, ir.VectorType(F32, 4 * LANES)))
+load_quad = operation(quad)(lambda b, address: read(b, address, QUAD))
 store = operation(types.void)(write)
 int32_at = operation(types.int64)(read_index)
 int64_at = operation(types.int64)(lambda b, table, index: read(b, at(b, table, index, 8), I64))
@@ -151,20 +189,13 @@ fma = operation()(multiply_add)
 at_least = operation()(lambda b, value, low: replace_where(b, value, "<", low))
 at_most = operation()(lambda b, value, high: replace_where(b, value, ">", high))
 # Numba's own `min` is compiled afresh in every process, which takes as long as a small kernel.
-least = operation()(lambda b, first, second: b.select(b.icmp_signed("<", first, second), first, second))
+least = operation()(smaller)
 
 
-@operation(types.void)
-def prefetch(b: Builder, address: ir.Value) -> None:
-    """Starts a line on its way to the second-level cache. This never faults."""
-    call(b, "llvm.prefetch.p0", ir.VoidType(), b.inttoptr(address, cgutils.voidptr_t), I32(0), I32(2), I32(1))
+prefetch = operation(types.void)(fetch_ahead)
 
 
 @operation(types.void)
 def transpose(b: Builder, source: ir.Value, source_pitch: ir.Value, target: ir.Value, target_pitch: ir.Value) -> None:
-    """Copies 16x16 32-bit words transposed: first within 128-bit lanes, which is cheap on AVX2, then across them."""
-    rows = [read(b, at(b, source, row, source_pitch), FLOATS) for row in range(LANES)]
-    groups = [_transpose_four(b, rows[row : row + 4], 1) for row in range(0, LANES, 4)]
-    for first, four in enumerate(zip(*groups)):
-        for row, value in zip(range(first, LANES, 4), _transpose_four(b, four, 4)):
-            write(b, at(b, target, row, target_pitch), value)
+    for row, value in transposed(b, source, source_pitch):
+        write(b, at(b, target, row, target_pitch), value)

@@ -1,0 +1,34 @@
+"""The source or the target of a stage, as the CPU executor addresses it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cudascale.formats import SAMPLE_BYTES, PixelFormat
+from cudascale.layout import Layout, Plane, Samples, group_planes
+from cudascale.steps import SLOTS
+
+NO_RING = -1
+
+
+class Side(NamedTuple):
+    """Row `y` of component `i` is kept in row `y & rings[i]`."""
+
+    format: PixelFormat
+    layout: Layout
+    rings: Sequence[int] = (NO_RING,) * SLOTS
+    may_hold_nan: bool = False
+
+    @property
+    def size(self) -> int:
+        return SAMPLE_BYTES[self.format.sample]
+
+    def planes(self, components: Sequence[int]) -> tuple[Plane, ...]:
+        return group_planes(self.layout, components, self.format)
+
+    def is_compact(self, component: int) -> bool:
+        """Whether its samples run forwards, close enough together to be moved as vectors."""
+        return 0 < self.layout.components[component].step <= 4 * self.size
+
+
+def moved(samples: Samples, column: int, row: int = 0) -> Samples:
+    return samples._replace(offset=samples.offset + column * samples.step + row * samples.pitch)

@@ -1,0 +1,106 @@
+"""Chooses the kernels that read and filter the inputs of a pass."""
+
+from functools import partial
+
+import numpy as np
+
+from cudascale.cpu import filtering, tables
+from cudascale.cpu.arithmetic import Fill
+from cudascale.cpu.compiling import has_wide_registers
+from cudascale.cpu.driver import Code
+from cudascale.cpu.sides import Side, moved
+from cudascale.cpu.vectors import LANES, VECTOR_BYTES
+from cudascale.filters import Table
+from cudascale.layout import Plane
+from cudascale.plan import Input
+
+# The next strip's samples are prefetched if they are sure to stay in the second-level cache, else the next chunk's.
+_PREFETCHED_BYTES = 256 << 10
+
+
+def down_table(read: Input, source: Side) -> Table:
+    """Pairs of rows share their loads, except where the zero weights that this adds could spread a NaN."""
+    table = tables.table(read.y)
+    return table if source.may_hold_nan or table.weights.shape[1] == 1 else tables.in_pairs(read.y)
+
+
+def suits_rows(read: Input, source: Side) -> bool:
+    """Whether `filter_row` can read this input."""
+    is_regular = tables.is_unchanged(read.x) or tables.halving(read.x) is not None
+    return is_regular and tables.table(read.y).weights.shape[1] <= 2 and all(map(source.is_compact, read.components))
+
+
+def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
+    fills: dict[int, Fill] = {}
+    shares = tables.halving(read.x)
+    for component in read.components:
+        picture = moved(source.layout.components[component], read.left)
+        fills[component] = partial(
+            tile.add,
+            filtering.filter_row(source.format.sample, picture.step // source.size, 1 if shares is None else 2),
+            picture,
+            length=(read.x.size - 1) * picture.step + source.size,
+            shares=0 if shares is None else shares,
+            **_downwards(read, source, component, tables.table(read.y)),
+        )
+    return fills
+
+
+def strip_fills(strip: Code, tile: Code, read: Input, source: Side, columns: int) -> tuple[dict[int, Fill], int]:
+    """Also returns where in scratch the transposed strip ends, given that it starts at `columns`."""
+    # Gathering is slow, but pays where single taps skip most columns.
+    is_picked = tables.table(read.x).weights.shape[1] == 1 and abs(read.x.step) > 3
+    weights, offsets = tables.in_quads(read.x, is_picked)
+    across = partial(
+        tile.add,
+        filtering.filter_across(weights.shape[1] > filtering.LONG),
+        weights=weights,
+        offsets=offsets,
+        taps=weights.shape[1],
+    )
+    fills: dict[int, Fill] = {}
+    for plane in source.planes(read.components):
+        _add_filter_down(strip, read, plane, source, is_picked, columns)
+        for member in plane.members:
+            fills[read.components[member]] = partial(across, columns=columns)
+            columns += (read.x.outputs if is_picked else read.x.size) * VECTOR_BYTES
+        columns += VECTOR_BYTES
+    return fills, columns
+
+
+def _add_filter_down(strip: Code, read: Input, plane: Plane, source: Side, is_picked: bool, columns: int) -> None:
+    picture, width, down = moved(plane.samples, read.left), read.x.size, down_table(read, source)
+    step = picture.step // source.size
+    positions: np.ndarray | int = 0
+    if is_gathered := is_picked or abs(step) > 4 or abs(step) * (width - 1) < LANES - 1:
+        starts = tuple(channel * source.size for channel in plane.channels)
+        positions, places = tables.gathered(read.x, is_picked, picture.step, starts)
+    else:
+        places = tables.side_by_side(width, step, plane.channels)
+        picture = moved(picture, width - 1 if step < 0 else 0)  # A mirrored view is read from its lowest address.
+    rows, is_long = down.weights.ndim - 1, down.weights.shape[1] > filtering.LONG
+    block = LANES * (4 if rows == 1 or has_wide_registers() else 2)
+    if is_gathered or len(places) < block:
+        block = LANES
+    next_strip = round(LANES * read.y.step)
+    is_near = abs(next_strip) * len(places) * source.size <= _PREFETCHED_BYTES
+    strip.add(
+        filtering.filter_down(source.format.sample, block, rows, is_gathered, is_long),
+        picture,
+        height=read.y.outputs, samples=len(places), positions=positions, columns=columns, places=places,
+        ahead=next_strip * picture.pitch if is_near else filtering.CHUNK * source.size,
+        **_downwards(read, source, read.components[plane.members[0]], down),
+    )  # fmt: skip
+
+
+def _downwards(read: Input, source: Side, component: int, down: Table) -> dict[str, int | np.ndarray]:
+    """The settings that say which rows an output row is made from."""
+    return {
+        "pitch": source.layout.components[component].pitch,
+        "top": read.top,
+        "ring": source.rings[component],
+        "mask": source.format.storage_max,
+        "weights": down.weights,
+        "offsets": down.offsets,
+        "taps": down.weights.shape[1],
+    }
