@@ -13,8 +13,8 @@ from cudascale.video.report import FileError, Report
 
 PIPE = "-"
 VIDEO_EXTENSIONS = frozenset(
-    """.264 .265 .3g2 .3gp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m2t .m2ts .m2v .m4v .mkv .mov .mp4
-    .mpeg .mpg .mts .mxf .nut .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m""".split()
+    """.264 .265 .3g2 .3gp .3gpp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v .m4v .mkv
+    .mod .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogm .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .wtv .y4m""".split()
 )
 _CONTAINER_EXTENSIONS = {"matroska": "mkv", "mpegts": "ts"}
 _FIELD = re.compile(r"\{(name|size)\}")

@@ -1,5 +1,6 @@
 """The command's options, and how they become a call of `scale_files`."""
 
+import os
 import re
 import sys
 import threading
@@ -22,6 +23,11 @@ Examples:
   cudascale in.mp4 -o out.mp4 --scale-cuda 'w=1280:h=-2:interp_algo=lanczos'
 
 Exit status: 0 done; 1 failed; 2 wrong usage; 3 written, but the input was damaged; 130 interrupted."""
+
+
+def _parse_output(text: str) -> str:
+    # The quotes that protect {name} also keep the shell from expanding ~.
+    return os.path.expanduser(text) if text.startswith("~/") and not os.path.isdir("~") else text
 
 
 def _parse_crop(text: str) -> tuple[float, ...]:
@@ -56,7 +62,13 @@ def _parse_pair(text: str) -> tuple[str, str]:
 # The names of filters and modes are spelt out, since loading their tables would double the time that --help takes.
 @click.command(epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
-@click.option("-o", "--output", metavar="NAME", help="A file, a folder, or a name with {name} and {size} in it.")
+@click.option(
+    "-o",
+    "--output",
+    type=_parse_output,
+    metavar="NAME",
+    help="A file, a folder, or a name with {name} and {size} in it.",
+)
 @click.option(
     "-s", "--size", multiple=True, metavar="SIZE", help="1280x720, 1280x, x720, 720p, 4k, 50% or 1280:-2. Repeatable."
 )

@@ -51,20 +51,23 @@ def take_over_stderr() -> None:
     warnings.showwarning = lambda message, *_: complain(message)
 
 
+def _verdict(report: Report) -> str:
+    """Only a dry run knows the size of an output that it skipped."""
+    return "planned" if report.status == "skipped" and report.width else report.status
+
+
 def describe(report: Report) -> str:
     """The report in one line."""
-    if report.status == "failed":
-        return f"cudascale: {report.source}: {'; '.join(report.notes)}"
-    parts = []
-    if report.width:
-        parts.append(f"{report.width}x{report.height} {report.format}")
-    if report.status != "skipped":
-        parts[-1] += f", {_count(report.frames, 'frame')} in {report.seconds:.1f} s"
-    stages = {"decoder": report.decoder, "scaler": report.device, "encoder": report.encoder}
-    parts.append(", ".join(f"{stage} {name}" for stage, name in stages.items() if name))
-    verdict = "" if report.status == "done" else f"{report.status.upper()}: "
     route = f"{report.source} -> {report.target}" if report.target else report.source
-    return f"{route}: {verdict}{'; '.join(filter(None, (*parts, *report.notes)))}"
+    parts = list(report.notes)
+    if report.width:
+        work = f", {report.frames} frame{'s' * (report.frames != 1)} in {report.seconds:.1f} s" if report.frames else ""
+        parts[:0] = (
+            f"{report.width}x{report.height} {report.format}{work}",
+            f"decoder {report.decoder}, scaler {report.device}, encoder {report.encoder}",
+        )
+    flag = {"damaged": "DAMAGED: ", "skipped": "skipped: "}.get(_verdict(report), "")
+    return f"{'cudascale: ' * (report.status == 'failed')}{route}: {flag}{'; '.join(parts)}"
 
 
 class Display:
@@ -74,7 +77,7 @@ class Display:
         self._quiet = quiet
         self._as_json = as_json
         self._statuses: Counter[str] = Counter()
-        self._last_line = ""
+        self._last_failure: object = None
         self._started = time.monotonic()
         self._bar = None if quiet or not sys.stderr.isatty() else _make_bar()
 
@@ -97,27 +100,25 @@ class Display:
             )
 
     def show_report(self, report: Report) -> None:
-        self._statuses[report.status] += 1
+        self._statuses[_verdict(report)] += 1
         if self._as_json:
             # A name that is not UTF-8 comes out as JSON's own \udcXX escapes.
             line = json.dumps(report.to_dict(), ensure_ascii=False).encode(errors="backslashreplace")
             sys.stdout.buffer.write(line + b"\n")
             sys.stdout.buffer.flush()
-        # The outputs of a ladder fail for one cause, which is said once.
-        text = describe(report)
-        if text != self._last_line and (not self._quiet or report.status in ("failed", "damaged")):
-            say(text)
-        self._last_line = text
+        if report.status == "failed":
+            # The outputs of a ladder may fail for one cause, which is said once.
+            if (failure := (report.source, report.notes)) != self._last_failure:
+                say(describe(report))
+            self._last_failure = failure
+        elif report.status == "damaged" or not self._quiet:
+            say(describe(report))
 
     def conclude(self) -> Exit:
         if self._statuses.total() > 1 and not self._quiet:
             totals = ", ".join(f"{count} {status}" for status, count in self._statuses.most_common())
             say(f"{totals} in {time.monotonic() - self._started:.1f} s")
         return Exit.FAILED if self._statuses["failed"] else Exit.DAMAGED if self._statuses["damaged"] else Exit.DONE
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _make_bar() -> "rich.progress.Progress":

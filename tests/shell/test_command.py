@@ -67,6 +67,11 @@ def test_a_dry_run_writes_nothing(command):
     assert not Path("new").exists()
 
 
+def test_a_quoted_tilde_is_the_home_folder(command, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/someone")
+    assert "-> /home/someone/in.mkv" in command("in.mp4 -o ~/{name}.mkv -s 50% --dry-run").lines[0]
+
+
 def test_an_existing_output_is_kept_unless_asked(command):
     Path("out.mp4").write_text("precious")
     status, _, (line,) = command("in.mp4 -o out.mp4 -s 50%")
