@@ -53,7 +53,7 @@ def noise_picture(format, width, height, seed=0, **tags):
     layout, rng, codes = FORMATS[format], np.random.default_rng(seed), {}
     for name in layout.components:
         values = rng.uniform(0.5 if name == "A" else 0, 1, layout.shape(name, width, height)) * layout.top
-        codes[name] = values.astype(np.float32).astype(float) if layout.depth == 32 else values.round()
+        codes[name] = values.astype(layout.dtype).astype(float) if layout.depth == 32 else values.round()
     return Picture(codes, format, **tags)
 
 
@@ -135,7 +135,8 @@ def assert_right_frame(frame, exact, tolerance=0):
     codes = codes_of(frame)
     for name, got in codes.items():
         if layout.depth == 32:
-            assert_within(got, exact.codes[name], tolerance or 1e-3, name)
+            rounding = np.abs(exact.codes[name]) * np.finfo(layout.dtype).eps / 2
+            assert_within(got, exact.codes[name], (tolerance or 1e-3) + rounding, name)
         else:
             assert_right_codes(got, exact.codes[name], layout.top, name, tolerance)
     for plane, clean in zip(frame.planes, reference.pack(codes, layout), strict=True):

@@ -63,6 +63,18 @@ def test_a_colour_tag_on_an_array_points_to_frames():
     refused(scale, IMAGE, matrix="bt709", saying="Frame", **SIZE)
 
 
+def test_tags_that_cannot_describe_an_rgb_result_are_not_taken_for_the_sources():
+    refused(scale, NV12, format="rgb24", matrix="bt709", saying="source")
+    refused(to_tensor, NV12, matrix="bt709", saying="source")
+    refused(to_tensor, NV12, range="limited", saying="source")
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK"])
+def test_a_pillow_image_whose_samples_are_not_colours(mode):
+    image = pytest.importorskip("PIL.Image").fromarray(IMAGE).convert(mode)
+    refused(to_tensor, image, saying="convert", **SIZE)
+
+
 def test_an_unknown_option():
     refused(scale, IMAGE, widht=10, saying="widht")
     refused(to_tensor, IMAGE, widht=10, saying="widht")

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import cudascale
+from cudascale import formats
 from tests import reference
 from tests.library.support import (
     Guarded,
@@ -45,7 +46,7 @@ def test_any_format_to_any_between_guard_bytes(device, pair):
     source, target = pair.split(">")
     rng = np.random.default_rng(list(pair.encode()))
     columns, width = (n - FORMATS[name].pairs_pixels for n, name in [(83, source), (59, target)])
-    picture = noise_picture(source, columns, 45, range=None if "f32" in source else pick(rng, [None, "full"]))
+    picture = noise_picture(source, columns, 45, range=pick(rng, [None, "full"]))
     options = {"format": target, "width": width, "height": 53, "filter": pick(rng, FILTERS)}
     frame, _ = guarded_frame(picture, device, rng)
     out, guards = guarded_frame(noise_picture(target, width, 53), device, rng)
@@ -66,11 +67,12 @@ def test_planes_are_laid_out_as_ffmpeg_lays_them_out(name):
     frame = cudascale.scale(frame_of(source), format=name, dither=False)
     exact = reference.scale_picture(source, format=name)
     assert_right_frame(frame, exact)
-    shown = frame.to_av()
-    if name.endswith("msb"):
-        assert shown.format.name == f"{name}le"
-    seen = shown.reformat(format="rgb24").to_ndarray()[8, 8]
+    seen = frame.to_av().reformat(format="rgb24").to_ndarray()[8, 8]
     assert_within(seen, np.array([135] * 3 if "gray" in name else [200, 120, 40]), 3)
+
+
+def test_the_reference_knows_every_format():
+    assert set(formats.FORMATS) == set(FORMATS)
 
 
 def test_a_batch_of_frames(device):

@@ -11,9 +11,10 @@ SUBSAMPLINGS = {"420": (2, 2), "422": (2, 1), "444": (1, 1)}
 @dataclass(frozen=True)
 class Format:
     planes: tuple[str, ...]  # each plane's components in memory order; X is padding
-    depth: int = 8  # 32 is float
+    depth: int = 8  # 32 stands for any float
     subsampling: tuple[int, int] = (1, 1)
     high_bits: bool = False  # codes sit at the top of their 16-bit word
+    half: bool = False  # floats are stored in 16 bits
 
     @property
     def components(self):
@@ -25,7 +26,7 @@ class Format:
 
     @property
     def dtype(self):
-        return np.dtype({8: np.uint8, 32: np.float32}.get(self.depth, np.uint16))
+        return np.dtype({8: np.uint8, 32: np.float16 if self.half else np.float32}.get(self.depth, np.uint16))
 
     @property
     def top(self):
@@ -58,7 +59,8 @@ for suffix, depth in DEPTHS.items():
         FORMATS[f"yuva{digits}p{suffix}"] = Format(tuple("YUVA"), depth, subsampling)
 for depth in (10, 12):
     FORMATS[f"yuv444p{depth}msb"] = Format(tuple("YUV"), depth, high_bits=True)
-for name in ("p010", "p012", "p016", "p210", "p212", "p216", "p410", "p416"):
+    FORMATS[f"gbrp{depth}msb"] = Format(tuple("GBR"), depth, high_bits=True)
+for name in ("p010", "p012", "p016", "p210", "p212", "p216", "p410", "p412", "p416"):
     subsampling = {"0": (2, 2), "2": (2, 1), "4": (1, 1)}[name[1]]
     FORMATS[name] = Format(("Y", "UV"), int(name[2:]), subsampling, high_bits=True)
 FORMATS |= {
@@ -81,6 +83,8 @@ FORMATS |= {
     "bgr0": Format(("BGRX",)),
     "rgb48": Format(("RGB",), 16),
     "rgba64": Format(("RGBA",), 16),
+    "gbrpf16": Format(tuple("GBR"), 32, half=True),
+    "gbrapf16": Format(tuple("GBRA"), 32, half=True),
     "gbrpf32": Format(tuple("GBR"), 32),
     "gbrapf32": Format(tuple("GBRA"), 32),
 }
