@@ -138,6 +138,13 @@ def test_a_shallow_ramp_keeps_its_local_means_at_8_bits(device):
     assert (plain["Y"] == plain["Y"][0, ::16].repeat(16)).all()
 
 
+@pytest.mark.parametrize(("source", "target"), [("p010", "nv12"), ("yuva420p10", "yuva420p")])
+def test_undithered_a_flat_picture_half_way_between_two_codes_stays_flat(device, source, target):
+    picture = flat_picture(source, 83, 45, (402, 510, 514, 1023)[: len(FORMATS[source].components)])
+    for plane in scaled_codes(device, picture, width=59, height=53, format=target, dither=False).values():
+        assert np.ptp(plane) == 0
+
+
 def test_there_is_no_dither_unless_depth_drops_and_never_in_alpha(device):
     same_depth = scaled_codes(device, flat_picture("yuv420p", 32, 32, (100, 110, 150)), format="rgb24")
     assert all(np.ptp(plane) == 0 for plane in same_depth.values())

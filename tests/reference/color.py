@@ -23,7 +23,7 @@ HLG_B, HLG_C = 1 - 4 * HLG_A, 0.5 - HLG_A * np.log(4 * HLG_A)
 def zero_and_span(component, depth, range):
     """A code is zero + span * signal, for a signal in 0..1 (chroma: -0.5..0.5)."""
     if depth == 32:
-        return 0, 1
+        return (16 / 255, 219 / 255) if range == "limited" and component != "A" else (0, 1)
     if range == "full" or component == "A":
         return (2 ** (depth - 1) if component in "UV" else 0), 2**depth - 1
     zero, span = (128, 224) if component in "UV" else (16, 219)

@@ -204,5 +204,5 @@ def to_tensor(source, *, order="chw", channels="rgb", **options):
             options["background"] = (np.array(options["background"]) * 255 / full).tolist()
     if source.transfer in color.HDR:
         options.setdefault("transfer", "bt709")
-    codes = scale_picture(source, format="gbrpf32", **options).codes
+    codes = scale_picture(source, format="gbrpf32", range="full", **options).codes
     return np.stack([codes[name] for name in channels.upper()], 0 if order == "chw" else -1).clip(0, 1)
