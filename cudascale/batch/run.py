@@ -14,6 +14,7 @@ from cudascale.video.files import PathLike
 from cudascale.video.options import FileOptions
 from cudascale.video.report import Progress, ProgressCallback, Report
 from cudascale.video.sizes import parse_size
+from cudascale.video.target import Target
 
 type ReportCallback = Callable[[Report], object]
 type _Event = Progress | Future[list[Report]]
@@ -82,10 +83,10 @@ def _run(jobs: list[Job], workers: Workers, progress: ProgressCallback, on_repor
     while slots:
         index, event = events.get()
         if isinstance(event, Future):
-            start_next(slots.pop(index))
             results[index] = _reports(jobs[index], event)
             for report in results[index]:
                 on_report(report)
+            start_next(slots.pop(index))
             event = Progress(max(report.frames for report in results[index]), 1.0)
         progress(tally.update(index, event))
     return [report for index in sorted(results) for report in results[index]]
@@ -99,6 +100,8 @@ def _reports(job: Job, future: Future[list[Report]]) -> list[Report]:
         cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
     else:
         return future.result()
+    for target, _ in job.outputs:
+        Target(target).remove_leftover()
     return [Report(job.source, target, "failed", notes=(cause,)) for target, _ in job.outputs]
 
 

@@ -15,6 +15,7 @@ from cudascale import devices
 from cudascale.batch.jobs import PIPE, Job
 from cudascale.errors import Error, InvalidValueError
 from cudascale.video.files import rescale
+from cudascale.video.machine import cores
 from cudascale.video.options import FileOptions
 from cudascale.video.report import Progress, ProgressCallback, Report
 
@@ -38,7 +39,7 @@ class Workers(NamedTuple):
 def local_workers(jobs: list[Job], options: FileOptions) -> Iterator[Workers]:
     """Threads that share the GPUs. Leaving early stops their work and waits for them to clean up."""
     names = _share_devices(options.device) if len(jobs) > 1 else [options.device]
-    usual = max(len(names), min(os.cpu_count() or 1, _FILES_PER_DEVICE * len(names)))
+    usual = max(len(names), min(cores(), _FILES_PER_DEVICE * len(names)))
     count = max(1, min(len(jobs), options.jobs or usual))
     segments = options.jobs and options.jobs // count
     slots = [replace(options, device=name, jobs=segments) for name in itertools.islice(itertools.cycle(names), count)]
@@ -74,6 +75,10 @@ def cluster_workers(jobs: list[Job], options: FileOptions, cluster: Any) -> Iter
         stack.callback(executor.shutdown, wait=False)
 
         def submit(job: Job, options: FileOptions, progress: ProgressCallback) -> Future[list[Report]]:
+            if client.status != "running":
+                lost: Future[list[Report]] = Future()
+                lost.cancel()
+                return lost
             # Dask repeats a job whose worker died, perhaps just after it had put the output in place.
             if not options.overwrite and not any(os.path.lexists(target) for target, _ in job.outputs):
                 options = replace(options, skip_existing=True)

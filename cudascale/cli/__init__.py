@@ -2,18 +2,21 @@
 
 import signal
 import sys
+import time
 from typing import NoReturn
 
 from cudascale.cli.display import Exit, complain, take_over_stderr
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_CLEAN_UP_SECONDS = 5
 
 
 def main() -> NoReturn:
+    interrupt = _Interrupter()
     for number in _STOP_SIGNALS:
         # Whoever started us with a signal ignored, as nohup does, meant it.
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+            signal.signal(number, interrupt)
     take_over_stderr()
     try:
         # Imported here, so that Ctrl-C is quiet from the first moment.
@@ -26,8 +29,13 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    # A second Ctrl-C must not cut short the removal of unfinished files.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
+class _Interrupter:
+    """Turns a signal into KeyboardInterrupt, unless the last one is still being cleaned up after."""
+
+    def __init__(self) -> None:
+        self._deaf_until = 0.0
+
+    def __call__(self, *_: object) -> None:
+        if time.monotonic() >= self._deaf_until:
+            self._deaf_until = time.monotonic() + _CLEAN_UP_SECONDS
+            raise KeyboardInterrupt

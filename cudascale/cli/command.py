@@ -130,8 +130,9 @@ def command(
     _check_usage(inputs, output, as_json, options)
     options["encoder_options"] = dict(options.get("encoder_options", ()))
     options["drop"] = [kind.strip() for kinds in options.get("drop", ()) for kind in kinds.split(",")]
-    if options.get("device", "auto").lower() == "auto" and "dask" not in options:
-        threading.Thread(target=_start_cuda, args=[quiet]).start()
+    device = devices.parse(options.get("device", "auto"))
+    if device != "cpu" and "dask" not in options:
+        threading.Thread(target=_start_cuda, args=[device == "auto" and not quiet]).start()
     from cudascale.batch import scale_files
 
     with Display(quiet, as_json) as display:
@@ -155,9 +156,9 @@ def _check_usage(inputs: tuple[str, ...], output: str | None, as_json: bool, opt
         raise click.UsageError("- would read video from the terminal; pipe it in, or name a file")
 
 
-def _start_cuda(quiet: bool) -> None:
+def _start_cuda(may_speak: bool) -> None:
     """Starts CUDA while the pipeline is still being imported, and says so if there is a GPU that will sit idle."""
-    if devices.driver_version() and (problem := devices.cuda_problem()) and not quiet:
+    if devices.driver_version() and (problem := devices.cuda_problem()) and may_speak:
         complain(f"using the CPU: {problem}")
 
 

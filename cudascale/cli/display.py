@@ -48,6 +48,8 @@ def take_over_stderr() -> None:
     """Makes warnings look like our other messages, and lets names that are not UTF-8 go out as they came in."""
     sys.stderr.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     logging.getLogger("cudascale").addHandler(_OneLine())
+    # Dask logs a traceback when it loses its scheduler, which the reports say in a line.
+    logging.getLogger("distributed.client").addFilter(lambda record: not record.exc_info)
     warnings.showwarning = lambda message, *_: complain(message)
 
 
