@@ -4,7 +4,7 @@
 // time: each warp filters 4 of them horizontally into shared memory, then adds them into 4 rows of outputs.
 // Narrower tiles share each output's taps among several lanes, so a strong reduction still fills the warp.
 
-constexpr int WARPS = 8, SIDE = 32, ROWS = SIDE / WARPS;
+constexpr int SIDE = 32, ROWS = SIDE / WARPS;
 
 template <class K>
 struct General {

@@ -22,7 +22,7 @@ INLINE float single_half(const float *row, int taps, int tap) {
     return rounded(row[tap]) + (tap == chosen ? missing : 0);
 }
 
-extern "C" __global__ void pack(const float *weights, const int *offsets, const int2 *windows, u32 *operands, i64 taps,
+extern "C" __global__ void pack(const float *weights, const int *offsets, const int *windows, u32 *operands, i64 taps,
                                 i64 outputs, i64 size, i64 steps, i64 reversed, i64 adjacent_outputs,
                                 i64 adjacent_samples) {
     const int tile = blockIdx.x / steps, step = blockIdx.x % steps, g = threadIdx.x / 4, t = threadIdx.x % 4;
@@ -32,7 +32,7 @@ extern "C" __global__ void pack(const float *weights, const int *offsets, const 
     float pair[2];
     UNROLL for (int e = 0; e < 2; e++) {
         const int column = 2 * t + reg / 2 * 8 + e;
-        const int sample = windows[tile].x + step * 16 + (adjacent_samples ? adjacent(column) : column);
+        const int sample = windows[3 * tile] + step * 16 + (adjacent_samples ? adjacent(column) : column);
         const int tap = (reversed ? size - 1 - sample : sample) - offsets[output];
         pair[e] = tap < 0 || tap >= taps ? 0 : TERMS == 1 ? single_half(weights, taps, tap) : weights[tap];
     }

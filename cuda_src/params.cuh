@@ -28,10 +28,15 @@ struct SourcePlane {
     Strides strides;
 };
 
+// The source samples under a tile of 16 outputs, and the first of its operands. Tiles with equal weights share them.
+struct Window {
+    int start, end, operand;
+};
+
 // A table cut up for tensor cores: see pack.cu.
 struct Band {
     const uint4 *operands;  // [tile][step][term][lane]
-    const int2 *windows;    // for each tile of 16 outputs, its first source sample and its number of steps
+    const Window *windows;  // [tile]
     int steps;              // the most that any tile has
     int reversed;           // windows count rows from the bottom up
 };
@@ -71,7 +76,6 @@ struct Launch {
     const Input *items;  // [item][pass][input], in place of the passes' own when RAGGED
     const float *dither;
     int blocks_per_item;
-    int stages;  // chunks of source rows in flight
 };
 
 #define CHECK_SIZE(TYPE, SIZE) static_assert(sizeof(TYPE) == SIZE, #TYPE " differs in size from its dtype");

@@ -55,7 +55,7 @@ struct Work {
     const Pass &pass;
     const Input *inputs;
     const float *dither;
-    int item, x, y, stages;
+    int item, x, y;
 
     INLINE const CUDAScaleKernelParams &result() const { return inputs[0].params; }
     INLINE int width() const { return TRANSPOSED ? result().dst_height : result().dst_width; }
@@ -146,7 +146,7 @@ INLINE void dispatch(const Launch &launch) {
         const Input *inputs = RAGGED ? launch.items + (item * PASSES + index) * INPUTS : pass.inputs;
         const u32 tile = block - pass.first_block;
         const int x = tile % pass.blocks_x * pass.tile_width, y = tile / pass.blocks_x * pass.tile_height;
-        kernel.run(Work{pass, inputs, launch.dither, item, x, y, launch.stages});
+        kernel.run(Work{pass, inputs, launch.dither, item, x, y});
     };
     // Where each pass is a kind of its own, its parameters are at fixed addresses and cost no registers.
     constexpr bool DISTINCT = sizeof...(Kinds) == PASSES;

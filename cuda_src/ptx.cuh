@@ -85,7 +85,7 @@ INLINE void mma_halves(float (&sum)[4], uint4 a, uint2 b) { MMA("f16"); }
 INLINE void mma_bfloats(float (&sum)[4], uint4 a, uint2 b) { MMA("bf16"); }
 
 INLINE void copy_async(u32 to, const u8 *from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
 
 // Copies only the first `bytes` of the 16. The rest become zero and are not read.

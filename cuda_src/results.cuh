@@ -8,9 +8,11 @@ struct Results {
     static constexpr bool DENSE = Out::COUNT == Out::PLANES * Out::STEP;
     static constexpr int PIXEL = DENSE ? Out::STEP * TARGET_BYTES : 1, WORDS = PIXEL;  // a lane writes four pixels
     static constexpr int AT_ONCE = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
-    static constexpr int ROWS = TRANSPOSED ? 16 * K::TILES : 16, COLUMNS = TRANSPOSED ? 16 : 16 * K::TILES;
+    // A transposed tile is only 16 pixels wide, so several gather in the patch. Floats cannot wait: see `repair`.
+    static constexpr int GATHERED = TRANSPOSED && !SOURCE_IS_FLOAT && PIXEL < 4 ? 2 : 1;
+    static constexpr int ROWS = TRANSPOSED ? 16 * K::TILES : 16, COLUMNS = 16 * (TRANSPOSED ? GATHERED : K::TILES);
     // An odd number of a quad's stores from row to row spreads the warp's over all banks.
-    static constexpr int LINE = COLUMNS * PIXEL, PITCH = (LINE / (16 * AT_ONCE) | 1) * 16 * AT_ONCE;
+    static constexpr int LINE = COLUMNS * PIXEL, PITCH = (LINE / (16 * AT_ONCE) + 1 | 1) * 16 * AT_ONCE;
 
     const Work &work;
     const int x, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
@@ -30,12 +32,12 @@ struct Results {
         UNROLL for (int slot = 0; slot < SLOTS; slot++) v[slot] = sums[tile][slot][i / 2][2 * half + i % 2];
     }
 
-    INLINE void store(int y, const Sums &sums) {
-        const int left = TRANSPOSED ? y : x, top = TRANSPOSED ? x : y;
+    INLINE void store(int y, bool is_last, const Sums &sums) {
+        const int waiting = (y - work.y) % u32(16 * GATHERED), left = TRANSPOSED ? y : x, top = TRANSPOSED ? x : y;
         UNROLL for (int tile = 0; tile < K::TILES; tile++) {
             UNROLL for (int half = 0; half < 2; half++) {
                 if constexpr (DENSE) {
-                    stage(left, top, tile, half, sums);
+                    stage(left, top, waiting, tile, half, sums);
                 } else {
                     UNROLL for (int i = 0; i < 4; i++) {
                         Pixel v;
@@ -46,15 +48,15 @@ struct Results {
                 }
             }
         }
-        if constexpr (DENSE) {
+        if (DENSE && (is_last || waiting + 16 == 16 * GATHERED)) {
             __syncwarp();
-            UNROLL for (int p = 0; p < Out::PLANES; p++) copy_out(p, left, top);
+            UNROLL for (int p = 0; p < Out::PLANES; p++) copy_out(p, left - waiting, top, TRANSPOSED ? waiting + 16 : COLUMNS);
             __syncwarp();
         }
         if constexpr (SOURCE_IS_FLOAT && K::Second::COUNT == 0) repair(y, sums);
     }
 
-    INLINE void stage(int left, int top, int tile, int half, const Sums &sums) const {
+    INLINE void stage(int left, int top, int waiting, int tile, int half, const Sums &sums) const {
         const int2 at = position(tile, half, 0);
         float4 thresholds = {};
         if (K::DITHERED) thresholds = __ldg((const float4 *)work.dither + (g + 8 * half) * 4 + t);
@@ -75,46 +77,50 @@ struct Results {
                 if constexpr (TARGET_BYTES == 1) words[i] = to_saturated_bytes(s[0], s[1], s[2], s[3]);
             }
             using Vector = typename Unsigned<4 * AT_ONCE>::Type;
-            Vector *to = shared_at<Vector>(patch + (p * ROWS + at.y) * PITCH + at.x * PIXEL);
+            Vector *to = shared_at<Vector>(patch + (p * ROWS + at.y) * PITCH + (waiting + at.x) * PIXEL);
             UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++) to[i] = ((const Vector *)words)[i];
         }
     }
 
-    INLINE void copy_out(int p, int left, int top) {
+    INLINE void copy_out(int p, int left, int top, int columns) {
         u8 *to = corners[p];
         const i64 pitch = work.pass.target[p].pitch;
-        corners[p] += 16 * (TRANSPOSED ? PIXEL : pitch);
+        corners[p] += TRANSPOSED ? LINE : 16 * pitch;
         const u32 from = patch + p * ROWS * PITCH;
         const int rows = min(work.result().dst_height - top, ROWS);
-        const int bytes = min(work.result().dst_width - left, COLUMNS) * PIXEL;
+        const int bytes = min(work.result().dst_width - left, columns) * PIXEL;
         if (((u32(u64(to)) | u32(pitch) | bytes) & 15) == 0) {
             UNROLL for (int first = 0; first < ROWS * LINE / 16; first += 32) {
                 const u32 row = u32(first + lane) / (LINE / 16), at = u32(first + lane) % (LINE / 16) * 16;
-                if (row < rows && at < bytes) *(uint4 *)(to + row * pitch + at) = *shared_at<uint4>(from + row * PITCH + at);
+                if (row < rows && at < bytes) __stcs((uint4 *)(to + row * pitch + at), *shared_at<uint4>(from + row * PITCH + at));
             }
         } else {
             copy_out_unaligned(to, pitch, from, rows, bytes);
         }
     }
 
-    // The lanes that share a row store the whole words that it covers, and then the bytes at its ends.
+    // Stores the whole words that each row covers, and then the bytes at its ends.
     INLINE void copy_out_unaligned(u8 *first_row, i64 pitch, u32 from, int rows, int bytes) const {
-        constexpr int LANES = LINE >= 64 ? 16 : LINE >= 32 ? 8 : 4;
-        const int part = lane % LANES;
-        _Pragma("unroll 2") for (int row = lane / LANES; row < rows; row += 32 / LANES) {
-            u8 *to = first_row + row * pitch;
-            const u8 *line = shared_at<u8>(from + row * PITCH);
-            const int head = TARGET_BYTES == 4 ? 0 : min(int(-u64(to) & 3), bytes), words = (bytes - head) / 4;
-            UNROLL for (int first = 0; first < LINE / 4; first += LANES) {
-                const u32 *word = (const u32 *)line + first + part;
-                if (first + part < words) ((u32 *)(to + head))[first + part] = head ? __funnelshift_r(word[0], word[1], 8 * head) : word[0];
+        constexpr int LANES = LINE >= 48 ? 16 : LINE >= 32 ? 8 : 4;
+        const auto head_of = [&](const u8 *to) { return TARGET_BYTES == 4 ? 0 : int(-u64(to) & 3); };
+        u8 *to = first_row + lane / LANES * pitch + lane % LANES * 4;
+        UNROLL for (int first = 0; first < ROWS; first += 32 / LANES, to += 32 / LANES * pitch) {
+            const u32 *words = shared_at<u32>(from + lane / LANES * PITCH + lane % LANES * 4) + first * PITCH / 4;
+            const int head = head_of(to), room = first + lane / LANES < rows ? bytes - head - lane % LANES * 4 : 0;
+            UNROLL for (int at = 0; at < LINE; at += 4 * LANES) {
+                // Every line has a spare word after it. Lanes past that read the line's start, and store nothing.
+                const u32 *word = words + (at + 4 * LANES <= LINE || at + lane % LANES * 4 < LINE ? at / 4 : -(lane % LANES));
+                const u32 value = TARGET_BYTES == 4 ? word[0] : __funnelshift_r(word[0], word[1], 8 * head);
+                if (at + 4 <= room) *(u32 *)(to + head + at) = value;
             }
-            if (TARGET_BYTES < 4) {
-                UNROLL for (int first = 0; first < 6; first += LANES) {
-                    const int i = first + part, at = i < head ? i : i + 4 * words;
-                    if (at < bytes) to[at] = line[at];
-                }
-            }
+        }
+        if (TARGET_BYTES == 4 || ((u32(u64(first_row)) | u32(pitch) | bytes) & 3) == 0) return;
+        UNROLL for (int first = 0; first < ROWS; first += 8) {
+            u8 *to = first_row + (first + g) * pitch;
+            const u8 *line = shared_at<u8>(from + (first + g) * PITCH);
+            const int head = min(head_of(to), bytes), tail = bytes - 1 - t;
+            if (first + g < rows && t < head) to[t] = line[t];
+            if (first + g < rows && t < (bytes - head) % 4) to[tail] = line[tail];
         }
     }
 

@@ -14,11 +14,15 @@ constexpr float EXCESS = TERMS == 1 ? 1024 + CENTRE : 0;
 // Values that went through `Before` are near 0 to 1. This lifts the darkest clear of a half's denormals.
 constexpr float LIFT = TERMS == 2 ? 256 : 1;
 
+constexpr int ROW_THREADS = WARPS * 32 / 16, APART = ROW_THREADS * 16;  // a thread's pieces of a row are APART bytes apart
+
 template <class K, class In>
 struct Rows {
     static constexpr bool RAW = K::Before::EMPTY;
     static constexpr int PIXEL = In::STEP * SOURCE_BYTES, WORDS = PIXEL;  // a lane reads four pixels
     static constexpr int SOURCE_TERMS = !RAW || SOURCE_BYTES == 4 ? TERMS : !SOURCE_IS_FLOAT && WIDE ? 2 : 1;
+    // About how many pieces of a row fall to a thread.
+    static constexpr int WANTED = (K::TILES * In::STEPS * PIXEL + 1) / 2, BURST = WANTED < 8 ? WANTED : 8;
     using Operand = uint2[In::COUNT][SOURCE_TERMS];
 
     // What this thread fetches of one plane. Positions are bytes from its first piece of 16.
@@ -38,10 +42,10 @@ struct Rows {
     // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop arrives as zeros.
     INLINE Rows(const Work &work, int index, int left, int pixels, int top, int bottom)
         : work(work), input(work.inputs[index]), left(left), chunk_bytes(In::PLANES * 16 * work.pass.buffers[index].row_pitch) {
-        const u32 threads_per_row = blockDim.x / 16, base = shared_base() + work.pass.buffers[index].rows;
-        const int line_pitch = work.pass.buffers[index].row_pitch, piece = threadIdx.x % threads_per_row * 16;
+        const u32 base = shared_base() + work.pass.buffers[index].rows;
+        const int line_pitch = work.pass.buffers[index].row_pitch, piece = threadIdx.x % ROW_THREADS * 16;
         const int last_row = input.params.src_height - 1;
-        row = top + threadIdx.x / threads_per_row, rows_left = bottom - top, stage = 0;
+        row = top + threadIdx.x / ROW_THREADS, rows_left = bottom - top, stage = 0;
         to = base + (row - top) * line_pitch + piece;
         UNROLL for (int p = 0; p < In::PLANES; p++) {
             const i64 pitch = input.planes[p].strides.pitch;
@@ -57,27 +61,37 @@ struct Rows {
                 lines[p][half] = base + (p * 16 + y) * line_pitch + (u64(start(top + y)) & boundary) + threadIdx.x % 4 * 4 * PIXEL;
             }
         }
-        NO_UNROLL for (int ahead = 1; ahead < work.stages; ahead++) fetch();
+        NO_UNROLL for (int ahead = 1; ahead < STAGES; ahead++) fetch();
     }
 
-    INLINE int following(int offset) const { return offset + chunk_bytes == work.stages * chunk_bytes ? 0 : offset + chunk_bytes; }
+    INLINE int following(int offset) const { return offset + chunk_bytes == STAGES * chunk_bytes ? 0 : offset + chunk_bytes; }
+
+    // Fetches the pieces from `at` on, any of which may lie partly or wholly outside the array.
+    static INLINE void fetch_edges(const Fetch &f, u32 line, int at, bool inside) {
+        if (inside && f.from + at < f.lowest) {
+            NO_UNROLL for (int i = at; i < at + 16; i++) *shared_at<u8>(line + i) = f.from + i >= f.lowest && i < f.readable ? f.from[i] : 0;
+            at += APART;
+        }
+        NO_UNROLL for (; at < f.end; at += APART) copy_async(line + at, f.from + at, inside ? max(min(f.readable - at, 16), 0) : 0);
+    }
 
     INLINE void fetch() {
         if (rows_left > 0) {
             const bool inside = u32(row) < u32(input.params.src_height);
-            const int apart = blockDim.x;
             UNROLL for (int p = 0; p < In::PLANES; p++) {
                 Fetch &f = fetches[p];
                 const u32 line = to + stage + p * (chunk_bytes / In::PLANES);
-                int at = 0;
-                if (inside) {
-                    if (f.from < f.lowest) {  // Rounding down would reach below the array.
-                        NO_UNROLL for (int i = 0; i < 16; i++) *shared_at<u8>(line + i) = f.from + i >= f.lowest && i < f.readable ? f.from[i] : 0;
-                        at = apart;
+                if (inside && f.from >= f.lowest) {
+                    const u8 *from = f.from;
+                    NO_UNROLL for (int at = 0; at < f.whole; at += BURST * APART, from += BURST * APART) {
+                        UNROLL for (int i = 0; i < BURST * APART; i += APART) {
+                            if (i < f.whole - at) copy_async(line + at + i, from + i);
+                        }
                     }
-                    NO_UNROLL for (; at < f.whole; at += apart) copy_async(line + at, f.from + u32(at));
+                    if (f.whole < f.end) fetch_edges(f, line, max(f.whole + APART - 1, 0) / APART * APART, true);
+                } else {
+                    fetch_edges(f, line, 0, inside);
                 }
-                NO_UNROLL for (; at < f.end; at += apart) copy_async(line + at, f.from + at, inside ? max(f.readable - at, 0) : 0);
                 f.from += input.planes[p].strides.pitch * (input.band_y.reversed ? -16 : 16);
             }
             row += 16, rows_left -= 16;
@@ -88,9 +102,7 @@ struct Rows {
 
     // Waits for the next chunk and returns its offset. The chunk before it makes room for another.
     INLINE int advance() {
-        if (work.stages == 2) await_copies<0>();
-        if (work.stages == 3) await_copies<1>();
-        await_copies<2>();
+        await_copies<STAGES - 2>();
         __syncthreads();
         fetch();
         return stage;

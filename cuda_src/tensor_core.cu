@@ -15,11 +15,12 @@ struct Filter {
 
     const Input &input;
     const Buffers &buffers;
-    const int first_tile, last_tile;
     Fetcher rows;
     int columns[TILES];         // where each tile's window starts in a line
     Weights held[TILES][HELD];  // the first horizontal steps; any others come from the cache each time
-    int2 window;                // of the next row of tiles
+    int operands[TILES];        // and its first operand
+    Window windows;             // lane i has that of the block's row of tiles i
+    Window window;              // of the next row of tiles
     Weights upcoming;           // the next vertical step, fetched early to hide its latency
     int frontier;               // the first row that is not filtered yet
     u32 kept;                   // this lane's place for kept chunks
@@ -29,20 +30,21 @@ struct Filter {
         UNROLL for (int i = 0; i < TERMS; i++) weights[i] = __ldg(first + i * 32);
     }
 
-    // Tiles past the edge repeat the last one, and are not stored.
-    INLINE int tile_index(int tile) const { return min(first_tile + tile, last_tile); }
+    INLINE Window window_of(int row) const {
+        return {__shfl_sync(~0u, windows.start, row), __shfl_sync(~0u, windows.end, row), __shfl_sync(~0u, windows.operand, row)};
+    }
 
     INLINE void load_horizontal(int tile, int step, Weights &weights) const {
         UNROLL for (uint4 &term : weights) term = {};
-        if (step < input.band_x.steps) load(input.band_x, tile_index(tile) * input.band_x.steps + step, weights);
+        if (step < input.band_x.steps) load(input.band_x, operands[tile] + step, weights);
     }
 
     // The source under the block. Windows advance steadily, though leftwards in a mirrored picture.
     static INLINE Fetcher rows_under(const Work &work, int index) {
         const Input &input = work.inputs[index];
         const auto ends = [](const Band &band, u32 start, u32 end, int least_steps) {
-            const int2 first = __ldg(band.windows + start / 16), last = __ldg(band.windows + (end - 1) / 16);
-            return make_int2(min(first.x, last.x), max(first.x, last.x) + 16 * max(last.y, least_steps));
+            const Window &first = band.windows[start / 16], &last = band.windows[(end - 1) / 16];
+            return make_int2(min(first.start, last.start), max(first.start, last.start) + max(last.end - last.start, 16 * least_steps));
         };
         // Steps beyond a band's own have zero weights, but a float that was never written might be a NaN.
         const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * STEPS);
@@ -53,16 +55,17 @@ struct Filter {
     INLINE Filter(const Work &work, int index)
         : input(work.inputs[index]),
           buffers(work.pass.buffers[index]),
-          first_tile(work.x / 16u + threadIdx.x / 32 * TILES),
-          last_tile((work.width() - 1) / 16u),
           rows(rows_under(work, index)) {
         UNROLL for (int tile = 0; tile < TILES; tile++) {
-            columns[tile] = (__ldg(input.band_x.windows + tile_index(tile)).x - rows.left) * Fetcher::PIXEL;
+            // Tiles past the edge repeat the last one, and are not stored.
+            const Window &across = input.band_x.windows[min(work.x / 16u + threadIdx.x / 32 * TILES + tile, (work.width() - 1) / 16u)];
+            columns[tile] = (across.start - rows.left) * Fetcher::PIXEL, operands[tile] = across.operand;
             UNROLL for (int step = 0; step < HELD; step++) load_horizontal(tile, step, held[tile][step]);
         }
-        window = __ldg(input.band_y.windows + work.y / 16u);
-        load(input.band_y, work.y / 16u * input.band_y.steps, upcoming);
-        frontier = window.x;
+        windows = input.band_y.windows[min(work.y / 16u + threadIdx.x % 32, (work.height() - 1) / 16u)];
+        window = window_of(0);
+        load(input.band_y, window.operand, upcoming);
+        frontier = window.start;
         kept = shared_base() + buffers.kept + threadIdx.x / 32 * (buffers.kept_mask + 1) * KEPT_BYTES + threadIdx.x % 32 * 16;
     }
 
@@ -111,19 +114,17 @@ struct Filter {
     }
 
     // Filters a row of tiles into `sums`, in which [j][2h + e] is row g + 8h, column 4t + 2j + e of the result.
-    INLINE void filter(u32 tile_row, bool is_last, float (&sums)[TILES][SLOTS][2][4]) {
-        int top = window.x;
-        const int bottom = top + 16 * window.y;
-        const u32 next_row = tile_row + !is_last;
-        u32 index = tile_row * input.band_y.steps;
-        window = __ldg(input.band_y.windows + next_row);
+    INLINE void filter(int tile_row, float (&sums)[TILES][SLOTS][2][4]) {
+        int top = window.start, index = window.operand;
+        const int bottom = window.end;
+        window = window_of(tile_row + 1);
         UNROLL for (int tile = 0; tile < TILES; tile++) {
             UNROLL for (int i = 0; i < COUNT * 8; i++) sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4] = Fetcher::START;
         }
         NO_UNROLL do {
             Weights weights;
             UNROLL for (int i = 0; i < TERMS; i++) weights[i] = upcoming[i];
-            load(input.band_y, top + 16 == bottom ? next_row * input.band_y.steps : ++index, upcoming);
+            load(input.band_y, top + 16 == bottom ? window.operand : ++index, upcoming);
             uint4 *place = shared_at<uint4>(kept + (top >> 4 & buffers.kept_mask) * KEPT_BYTES);
             Chunk chunk;
             constexpr int VECTORS = COUNT * TERMS;
@@ -139,7 +140,7 @@ struct Filter {
                     filter_horizontally(stage, tile, chunk);
                     filter_vertically(weights, chunk, sums[tile]);
                     UNROLL for (int i = 0; i < VECTORS; i++) {
-                        if (top >= window.x) place[(tile * VECTORS + i) * 32] = (&chunk[0][0])[i];
+                        if (top >= window.start) place[(tile * VECTORS + i) * 32] = (&chunk[0][0])[i];
                     }
                 }
             }
@@ -156,7 +157,7 @@ struct Filter {
 template <class K>
 struct Filter<K, Absent> {
     INLINE Filter(const Work &, int) {}
-    INLINE void filter(u32, bool, float (&)[K::TILES][SLOTS][2][4]) {}
+    INLINE void filter(int, float (&)[K::TILES][SLOTS][2][4]) {}
 };
 
 template <class K>
@@ -168,9 +169,9 @@ struct TensorCore {
         Results<K> results(work, x);
         NO_UNROLL for (int y = work.y; y < end; y += 16) {
             float sums[K::TILES][SLOTS][2][4] = {};
-            first.filter(y / 16u, y + 16 >= end, sums);
-            second.filter(y / 16u, y + 16 >= end, sums);
-            if (x < work.width()) results.store(y, sums);
+            first.filter((y - work.y) / 16u, sums);
+            second.filter((y - work.y) / 16u, sums);
+            if (x < work.width()) results.store(y, y + 16 >= end, sums);
         }
     }
 };

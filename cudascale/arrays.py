@@ -39,13 +39,21 @@ class Kind:
 
     def probe(self, array: Array) -> tuple[int, Any]:
         """The address, and a key that is quick to make and that `meta` can spell out."""
-        return array.ctypes.data, (self, HOST, array.dtype, array.shape, array.strides, array.flags.writeable)
+        return self.address(array), (self, HOST, array.dtype, array.shape, array.strides, array.flags.writeable)
 
     def meta(self, key: Any) -> Meta:
         return Meta(self, key[1], str(key[2]), *key[3:])
 
     def empty(self, shape: Shape, sample: str, device: int) -> Array:
-        return np.empty(shape, sample)
+        try:
+            return np.empty(shape, sample)
+        except (MemoryError, ValueError):
+            raise OutOfMemoryError(
+                f"the host has no memory for {sample} of shape {shape}; use a smaller batch"
+            ) from None
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Shape, sample: str) -> Array:
         """Samples inside a contiguous buffer; `offset` and `strides` are in bytes."""
@@ -60,6 +68,9 @@ class Kind:
 
 
 class _CuPy(Kind):
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
     def probe(self, array: Array) -> tuple[int, Any]:
         data = array.data
         return data.ptr, (self, data.device_id, array.dtype, array.shape, array.strides)
@@ -67,6 +78,8 @@ class _CuPy(Kind):
     def empty(self, shape: Shape, sample: str, device: int) -> Array:
         cupy = load_cupy()
         try:
+            if cupy.cuda.runtime.getDevice() == device:
+                return cupy.ndarray(shape, sample)
             with cupy.cuda.Device(device):
                 return cupy.ndarray(shape, sample)
         except MemoryError as error:
@@ -77,6 +90,9 @@ class _CuPy(Kind):
 
 
 class _Torch(Kind):
+    def address(self, array: Array) -> int:
+        return array.data_ptr()
+
     def probe(self, array: Array) -> tuple[int, Any]:
         return array.data_ptr(), (self, array.device, array.dtype, array.shape, array.stride())
 
@@ -120,19 +136,26 @@ def out_of_memory(error: Exception) -> OutOfMemoryError:
     return OutOfMemoryError(f"the GPU is out of memory ({cause}); use a smaller batch, or free other arrays")
 
 
+def kind_of(value: object) -> Kind | None:
+    if type(value) not in KINDS:
+        for module, name, kind in ("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH):
+            if isinstance(value, getattr(sys.modules.get(module), name, ())):
+                KINDS[type(value)] = kind
+    return KINDS.get(type(value))
+
+
 def adopt(value: object, *, writable: bool = False) -> Array:
     """`value` itself if it is a NumPy, CuPy or torch array; otherwise a NumPy or CuPy view of its memory."""
-    if type(value) in KINDS:
+    if kind_of(value):
         return value
-    for module, name, kind in ("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH):
-        if isinstance(value, getattr(sys.modules.get(module), name, ())):
-            KINDS[type(value)] = kind
-            return value
+    mode = getattr(value, "mode", None) if hasattr(value, "__array_interface__") else None  # as a Pillow image has
+    if isinstance(mode, str) and mode not in ("L", "LA", "RGB", "RGBA", "RGBX", "I;16", "F"):
+        raise InvalidTypeError(
+            f"the samples of a mode {mode} image are not gray or RGB levels; use .convert('RGB') first"
+        )
     array = _import(value, writable)
     if array is None:
-        raise InvalidTypeError(
-            f"expected an array (NumPy, CuPy, torch or DLPack), a Frame or an av.VideoFrame, not {type(value).__name__}"
-        )
+        raise InvalidTypeError(f"expected an array (NumPy, CuPy, torch or DLPack), not {type(value).__name__}")
     return adopt(array)
 
 

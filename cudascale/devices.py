@@ -88,7 +88,7 @@ def cuda_problem() -> str | None:
     try:
         cuda.runtime.getDeviceCount()
     except cuda.runtime.CUDARuntimeError as error:
-        return f"no GPU answers ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, and if the driver is too old for CuPy, {fix}"
+        return f"no GPU answers ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, or to match CuPy to it, {fix}"
     return None
 
 

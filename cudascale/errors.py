@@ -20,7 +20,7 @@ class DeviceError(Error, RuntimeError):
 
 
 class OutOfMemoryError(DeviceError, MemoryError):
-    """The GPU has too little free memory for this call. Later calls are unaffected."""
+    """The GPU or the host has too little free memory for this call. Later calls are unaffected."""
 
 
 def choose(option: str, value: object, names: Collection[str]) -> str:

@@ -159,7 +159,7 @@ class Axis(NamedTuple):
         # Taps run down the first axis until the end, which gives NumPy long rows to work on.
         taps = np.arange(math.ceil(2 * reach - _TIE), dtype=np.float32)[:, None]
         # Area's overlaps shrink with the step, until float32 distances are too coarse for them.
-        lead = (first - centres).astype(np.float32 if step > 1 / 8 else np.float64)
+        lead = first - centres if step <= 1 / 8 else (first - centres).astype(np.float32)
         weights = self.filter.weigh(np.abs(lead + taps), step).astype(np.float32, copy=False)
         # At whole-sample positions the outer taps vanish, and an unchanged axis becomes a single tap.
         used = np.flatnonzero(np.abs(weights).max(axis=1) > 1e-6)

@@ -13,7 +13,7 @@ from cudascale.formats import SAMPLE_BYTES, PixelFormat, plane_strides, row_byte
 from cudascale.geometry import check_size
 from cudascale.options import whole
 from cudascale.recipe import Encoding, black
-from cudascale.tags import Color, Tag
+from cudascale.tags import JPEG, Color, Tag
 
 if TYPE_CHECKING:
     import av
@@ -34,7 +34,7 @@ class Frame:
 
     # `addresses` and `key` are what a call needs from the planes, gathered once. `borrowed` says that the memory
     # belongs to a library which may reuse it without regard to our stream.
-    __slots__ = ("__weakref__", "_planes", "addresses", "batch", "borrowed", "color", "height", "key", "width")
+    __slots__ = ("__weakref__", "_extent", "_planes", "addresses", "borrowed", "color", "key")
 
     def __init__(
         self,
@@ -68,15 +68,20 @@ class Frame:
         self.addresses, keys = zip(*map(arrays.probe, planes), strict=True)
         self.key = pixel_format, keys
         shape = tuple(planes[0].shape[: -1 if pixel_format.interleaves_first_plane else None])
-        self.batch: int | None = shape[0] if len(shape) == 3 else None
-        self.height: int = shape[-2]
-        self.width: int = shape[-1]
+        self._extent = shape[0] if len(shape) == 3 else None, shape[-2], shape[-1]
 
     @classmethod
     def wrap(cls, planes: Sequence[Array], pixel_format: PixelFormat, color: Color, borrowed: bool = False) -> Self:
         """A frame over adopted planes that are known to fit the format."""
         frame = cls.__new__(cls)
         frame._bind(planes, pixel_format, color, borrowed)
+        return frame
+
+    def over(self, planes: Sequence[Array], addresses: tuple[int, ...]) -> Self:
+        """This frame over other planes of the same types, shapes and strides. It saves looking at them."""
+        frame = self.__new__(type(self))
+        frame._planes, frame.addresses, frame.borrowed = tuple(planes), addresses, False
+        frame.key, frame.color, frame._extent = self.key, self.color, self._extent
         return frame
 
     @classmethod
@@ -168,6 +173,19 @@ class Frame:
         return self._planes
 
     @property
+    def batch(self) -> int | None:
+        """How many pictures it holds; None for a single one without a batch axis."""
+        return self._extent[0]
+
+    @property
+    def height(self) -> int:
+        return self._extent[1]
+
+    @property
+    def width(self) -> int:
+        return self._extent[2]
+
+    @property
     def pixel_format(self) -> PixelFormat:
         return self.key[0]
 
@@ -234,7 +252,8 @@ class Frame:
         """One frame of a batch, or a part of it, sharing its memory."""
         if self.batch is None:
             raise InvalidTypeError(f"{self} is one picture, and only a batch can be indexed")
-        index = index if isinstance(index, slice) else range(self.batch)[index]
+        if not isinstance(index, slice) and not -self.batch <= whole("an index", index) < self.batch:
+            raise IndexError(f"index {index} is outside a batch of {self.batch}")
         return self.wrap([plane[index] for plane in self.planes], self.pixel_format, self.color, self.borrowed)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -252,7 +271,7 @@ def _restore(planes: Sequence[Array], format: str, color: Color) -> Frame:
 
 
 def _color(format: str, **tags: Any) -> Color:
-    return Color().tagged(range="full" if formats.implies_full_range(format) else None).tagged(**tags)
+    return (JPEG if formats.implies_full_range(format) else Color()).tagged(**tags)
 
 
 def _shapes(format: str, width: int, height: int) -> tuple[PixelFormat, tuple[Shape, ...]]:

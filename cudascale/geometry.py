@@ -93,10 +93,10 @@ class Framing(NamedTuple):
                 f"crop {crop} reaches outside the {width}x{height} picture; it is (left, top, width, height)"
             )
         transposed = self.rotate in (90, 270)
-        order = slice(None, None, -1 if transposed else 1)
+        order = -1 if transposed else 1
         # From here on, pairs are in the order of the result's axes.
-        starts, lengths = (left, top)[order], (crop_width, crop_height)[order]
-        shown = (crop_width * self.sample_aspect, crop_height)[order]
+        starts, lengths = (left, top)[::order], (crop_width, crop_height)[::order]
+        shown = (crop_width * self.sample_aspect, crop_height)[::order]
         box = self._box(*shown)
         zooms = box[0] / shown[0], box[1] / shown[1]
         spans = []
@@ -116,7 +116,7 @@ class Framing(NamedTuple):
                 Span(start, length, size, offset, extent, ROTATIONS[self.rotate][i] != (self.flip == FLIPS[i]))
             )
         check_size(spans[0].size, spans[1].size)
-        x, y = spans[order]
+        x, y = spans[::order]
         return Placement(x, y, transposed)
 
     def _box(self, width: float, height: float) -> tuple[int, int]:

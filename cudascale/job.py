@@ -31,6 +31,7 @@ class Job:
         self.source, self._options, self._out = source, options, out
         self.kind, self.home = source.metas[0][:2]
         self.crop = options.crop
+        self._blank: Frame | None = None  # a result without its planes
         if source.format and options.layout:
             raise InvalidValueError("layout applies to arrays; a frame's format already says how it is stored")
         if not source.format and (options.conversion.format or any(options.conversion.color)):
@@ -75,11 +76,14 @@ class Job:
 
     def allocate(self) -> tuple[Any, Sequence[int]]:
         """A new result, and its addresses."""
-        planes = [arrays.adopt(self.kind.empty(meta.shape, meta.sample, self.home)) for meta in self.target.metas]
-        if self.target.format:
-            frame = Frame.wrap(planes, self.target.format, self.color)
-            return frame, frame.addresses
-        return planes[0], (self.kind.probe(planes[0])[0],)
+        kind = self.kind
+        planes = [kind.empty(meta.shape, meta.sample, self.home) for meta in self.target.metas]
+        addresses = tuple(map(kind.address, planes))
+        if not self.target.format:
+            return planes[0], addresses
+        if self._blank is None:
+            self._blank = Frame.wrap(list(map(arrays.adopt, planes)), self.target.format, self.color).over((), ())
+        return self._blank.over(planes, addresses), addresses
 
     def refuse_overlap(self, source: Sequence[int], target: Sequence[int]) -> None:
         for i, j, low, high in self._near:
@@ -152,7 +156,10 @@ class Job:
         if out is None:
             return
         if str(out) != str(wanted):
-            raise InvalidValueError(f"out is {out}, but the result is {wanted}")
+            sized = self._options.framing.width or self._options.framing.height
+            raise InvalidValueError(
+                f"out is {out}, but the result is {wanted}" + "; pass width and height" * (not sized)
+            )
         for meta in out.metas:
             if meta.device != self.home:
                 places = map(arrays.device_name, (meta.device, self.home))

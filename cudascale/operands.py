@@ -67,8 +67,8 @@ class Axes(NamedTuple):
         axes = cls.named(meta, names)
         if not layout and axes.c[0] > 4:
             raise InvalidValueError(
-                f"read as {names}, shape {meta.shape} has {axes.c[0]} channels; if they come first pass layout='nchw' or"
-                f" 'chw', for a batch of gray images 'nhw', and if that is right, {names!r}"
+                f"read as {names}, shape {meta.shape} has {axes.c[0]} channels; if they come first pass"
+                f" layout='nchw' or 'chw', for a batch of gray images 'nhw', and if that is right, {names!r}"
             )
         if not axes.c[0]:
             raise InvalidValueError(f"the array of shape {meta.shape} has no channels")

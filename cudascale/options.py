@@ -3,7 +3,9 @@
 import inspect
 import math
 import operator
+from contextlib import suppress
 from difflib import get_close_matches
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from cudascale.tags import Color, Tag
 
 LAYOUTS = ("hw", "hwc", "nhwc", "chw", "nchw", "nhw")
 TENSOR_TYPES = ("float32", "float16", "bfloat16", "uint8")
+_LEAST_CROP = 1e-3  # pixels
 
 
 class TensorOptions(NamedTuple):
@@ -76,7 +79,8 @@ def parse_options(
 ) -> Options:
     for name in unknown:
         known = list(inspect.signature(parse_options).parameters)[:-1]
-        raise InvalidTypeError(f"unknown option {name!r}; try {', '.join(get_close_matches(name, known) or known)}")
+        near = ["width", "height"] if name in ("size", "shape", "dsize") else get_close_matches(name, known)
+        raise InvalidTypeError(f"unknown option {name!r}; try {', '.join(near or known)}")
     width, height = (
         None if side is None else whole(name, side) for name, side in (("width", width), ("height", height))
     )
@@ -112,13 +116,14 @@ def parse_tensor_options(
     dtype: Any = "float32",
     order: str = "chw",
     channels: str = "rgb",
-    mean: Any = 0,
-    std: Any = 1,
+    mean: Any = None,
+    std: Any = None,
     **options: Any,
 ) -> Options:
     # NumPy's scalar types have a name; its dtypes and torch's print theirs.
     sample = choose("dtype", getattr(dtype, "__name__", str(dtype)).removeprefix("torch."), TENSOR_TYPES)
-    mean, std = ((numbers(name, value, (1, 3)) * 3)[:3] for name, value in (("mean", mean), ("std", std)))
+    mean = (numbers("mean", 0 if mean is None else mean, (1, 3)) * 3)[:3]
+    std = (numbers("std", 1 if std is None else std, (1, 3)) * 3)[:3]
     if 0 in std:
         raise InvalidValueError(f"std is a divisor, so {std} may not hold a zero")
     if sample == "uint8" and (mean, std) != ((0, 0, 0), (1, 1, 1)):
@@ -134,9 +139,19 @@ def parse_tensor_options(
 
 def parse_crop(crop: Any) -> Crop:
     left, top, width, height = numbers("crop", crop, (4,))
-    if min(left, top) < -SLACK or min(width, height) < 1e-3:
+    if min(left, top) < -SLACK or min(width, height) < _LEAST_CROP:
         raise InvalidValueError(f"crop {crop} is empty or starts outside the picture; it is (left, top, width, height)")
     return max(left, 0), max(top, 0), width, height
+
+
+def parse_crops(crops: Any) -> np.ndarray:
+    """A row for each crop of a list; NaN where there is none."""
+    crops = crops.tolist() if hasattr(crops, "tolist") else crops
+    with suppress(TypeError, ValueError, OverflowError):  # Checking hundreds one by one would outlast scaling them.
+        rows = np.fromiter(chain.from_iterable(crops), float).reshape(-1, 4)
+        if {*map(len, crops)} == {4} and np.isfinite(rows).all() and (rows >= (0, 0, _LEAST_CROP, _LEAST_CROP)).all():
+            return rows
+    return np.array([(np.nan,) * 4 if crop is None else parse_crop(crop) for crop in crops]).reshape(-1, 4)
 
 
 def parse_fill(name: str, value: Any) -> tuple[float, ...] | None:
@@ -161,7 +176,7 @@ def whole(name: str, value: Any) -> int:
 def numbers(name: str, value: Any, counts: tuple[int, ...] | None) -> tuple[float, ...]:
     """A number or a sequence of them, as finite floats."""
     try:
-        items = value.tolist() if hasattr(value, "tolist") else value
+        items = value.reshape(-1).tolist() if hasattr(value, "reshape") else value
         result = tuple(map(float, items if isinstance(items, tuple | list) else (items,)))
     except (TypeError, ValueError, OverflowError):
         raise InvalidTypeError(f"{name} must be made of numbers, not {value!r}") from None

@@ -96,8 +96,8 @@ def make_plan(source: Picture, target: PixelFormat, options: Options) -> Plan:
     unchanged = Placement.unchanged(source.width, source.height)
     if placement == unchanged and _holds_the_same(source, result) and not conversion.tensor:
         raw = Picture(_raw(source.format), source.width, source.height), Picture(_raw(target), *placement.size)
-        routes = _routes(_encoding(raw[0]), _encoding(raw[1]), Conversion())[-1]
-        return Plan((_stage(*raw, routes, unchanged, FILTERS["nearest"]),), result, placement, is_copy=True)
+        copies = _routes(_encoding(raw[0]), _encoding(raw[1]), Conversion())[-1]
+        return Plan((_stage(*raw, copies, unchanged, FILTERS["nearest"]),), result, placement, is_copy=True)
 
     recipe = make_recipe(_encoding(source), _encoding(result), conversion)
     routes = _routes(_encoding(source), _encoding(result), conversion)

@@ -15,7 +15,7 @@ from cudascale.devices import load_cupy
 from cudascale.errors import InvalidTypeError, InvalidValueError
 from cudascale.formats import FORMATS, PixelFormat, plane_strides, row_bytes
 from cudascale.geometry import check_size
-from cudascale.tags import UNSPECIFIED, Color
+from cudascale.tags import JPEG, UNSPECIFIED, Color
 
 _ATTRIBUTES = {
     "matrix": "colorspace",
@@ -75,6 +75,8 @@ def nearest_format(name: str) -> PixelFormat:
         if colorless
         else "yuv"
     )
+    if family == "rgb" and depth < 8:  # Only on its way to this does swscale stretch few bits to full scale.
+        return FORMATS["rgb24"]
     across, down = 256 // source.chroma_width(256), 256 // source.chroma_height(256)
     fitting = [
         ours
@@ -91,18 +93,17 @@ def nearest_format(name: str) -> PixelFormat:
 def pack(planes: Sequence[Array], pixel_format: PixelFormat, width: int, height: int, color: Color) -> av.VideoFrame:
     metas = [arrays.meta_of(plane) for plane in planes]
     whole_blocks = not (width % pixel_format.subsampling[0] or height % pixel_format.subsampling[1])
-    dense = all(
-        meta.writable
-        and meta.strides
-        == plane_strides(meta.shape, max(meta.strides[0], row_bytes(meta.shape, meta.sample)), meta.sample)
-        for meta in metas
-    )
+    dense = all(map(_has_dense_rows, metas))
     device, planar = metas[0].device, len(planes) == len(pixel_format.components)
+    try:
+        av.VideoFormat(pixel_format.av_name)
+    except ValueError:
+        raise InvalidValueError(f"FFmpeg has no {pixel_format.name}; scale it to 16 bits first") from None
     if device != HOST:
         if not (pixel_format.name in _CUDA_FORMATS and whole_blocks and dense):
             raise InvalidValueError(
-                f"PyAV's CUDA frames are {', '.join(_CUDA_FORMATS)} of even size with dense rows, not this {width}x{height}"
-                f" {pixel_format.name}; use Frame.from_av and keep the result as a Frame, or move it with to('cpu')"
+                f"PyAV's CUDA frames are {', '.join(_CUDA_FORMATS)} of even size with dense rows, not this"
+                f" {width}x{height} {pixel_format.name}; keep it as a Frame, or move it with to('cpu')"
             )
         with arrays.working_on(metas[0].kind, device):
             views = tuple(meta.kind.native(plane) for meta, plane in zip(metas, planes, strict=True))
@@ -117,6 +118,11 @@ def pack(planes: Sequence[Array], pixel_format: PixelFormat, width: int, height:
             arrays.copy(_host_view(target, meta.shape, meta.sample), source)
     write_tags(frame, color)
     return frame
+
+
+def _has_dense_rows(meta: arrays.Meta) -> bool:
+    pitch = max(meta.strides[0], row_bytes(meta.shape, meta.sample))
+    return meta.writable and meta.strides == plane_strides(meta.shape, pitch, meta.sample)
 
 
 def write_tags(frame: av.VideoFrame, color: Color) -> None:
@@ -141,7 +147,11 @@ def _read_tags(frame: av.VideoFrame, name: str) -> Color:
 @cache
 def _color(full_range: bool, *codes: int) -> Color:
     color = Color().tagged(None, **dict(zip(_ATTRIBUTES, codes, strict=True)))
-    return color.tagged(range="full") if full_range else color
+    return (
+        color._replace(range=JPEG.range, chroma_location=color.chroma_location or JPEG.chroma_location)
+        if full_range
+        else color
+    )
 
 
 def _peak(frame: av.VideoFrame) -> float | None:

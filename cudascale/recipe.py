@@ -54,6 +54,12 @@ def result_color(
 ) -> Color:
     """The result's tags: those asked for, and otherwise the source's where they still apply."""
     result, from_rgb = source.color, source.format.family == "rgb"
+    if target.family == "rgb" and (asked.matrix or (is_tensor and asked.name("range") == "limited")):
+        # People who write this mean the source, and to ignore it would silently give them wrong colours.
+        raise InvalidValueError(
+            "matrix and range describe the result, which is RGB; to say what the source is, tag it, as in"
+            " Frame(planes, 'nv12', matrix='bt709') or Frame.from_av(frame, matrix='bt709')"
+        )
     if target.family == "rgb":
         result = result._replace(range=result.range if from_rgb and not is_tensor else None, chroma_location=None)
     elif from_rgb:
@@ -62,7 +68,7 @@ def result_color(
     transfer = asked.name("transfer") or ("bt709" if shows_sdr and result.is_hdr else None)
     if result.is_hdr and transfer not in (None, "pq", "hlg", "linear"):
         result = result.tagged(matrix="bt709", primaries="bt709")._replace(peak=None)
-    result = result.tagged(**(asked._asdict() | {"transfer": transfer}))
+    result = result.tagged(**asked._asdict()).tagged(transfer=transfer)
     if source.color.is_hdr and not result.is_hdr and result.primaries is None:
         result = result.tagged(primaries=source.color.light(source.format.family)[1])
     if asked.name("matrix") == "rgb" and target.family != "rgb":
@@ -72,39 +78,36 @@ def result_color(
 
 @lru_cache(256)
 def make_recipe(source: Encoding, target: Encoding, conversion: Conversion) -> Recipe:
-    light = list(_change_light(source, target))
-    in_rgb = bool(light) or conversion.linear
-    before, after = [_decode(source)], list[Step]()
-    if conversion.linear:
-        before += _to_light(source)
-    between = None
+    between, before, resolve = None, list[Step](), list[Step]()
     if source.format.has_alpha or conversion.linear:
         between = _between(source.format, conversion.linear)
+        before = [_decode(source), *(_to_light(source) if conversion.linear else ())]
         before += [Weigh(COLOR, ALPHA)] * source.format.has_alpha
         before.append(Affine(np.eye(SLOTS, SLOTS + 1)[[0, 1, 2, ALPHA, ALPHA]]))
-        after += _resolve_alpha(source, between, target.format, conversion)
-    else:
-        before, after = [], before
-    if in_rgb:
-        after += [*([] if conversion.linear else _to_light(source)), *light, *_from_light(source, target)]
-    elif source.color.name("matrix") != target.color.name("matrix") and (
-        source.format.family,
-        target.format.family,
-    ) != ("gray", "yuv"):
-        after += [_to_rgb(source), _from_rgb(target)]
+        resolve += _resolve_alpha(source, between, target.format, conversion)
     store = _encode(target, conversion)
-    if (
-        len(target.format.components) > ALPHA
-        and target.format.family != "array"
-        and not (source.format.has_alpha and target.format.has_alpha)
-    ):
-        after.append(Affine.of([1, 1, 1, 0, 0], [0, 0, 0, 1, 0]))
-    after = list(steps.merged([*after, store]))
+    convert = steps.merged([*_convert(source, target, conversion.linear), store])
     outputs = tuple(_outputs(source, target, conversion, store))
-    if not between and _can_split_a_flat_picture(source.format, target.format, after, outputs):
-        bits = min(max(source.format.depth, target.format.depth) + 9, 19)
-        after.insert(0, Snap(1.5 * 2.0 ** (source.format.depth + source.format.shift - bits + 23)))
-    return Recipe(steps.merged(before), between, tuple(after), outputs)
+    if not conversion.linear:
+        if between:  # Back to stored samples, which is where the other steps start.
+            resolve += [_encode(source, Conversion()), Affine.of(2**source.format.shift)]
+        if _can_split_a_flat_picture(source.format, target.format, convert, outputs):
+            bits = min(max(source.format.depth, target.format.depth) + 9, 19)
+            resolve.append(Snap(1.5 * 2.0 ** (source.format.depth + source.format.shift - bits + 23)))
+    return Recipe(steps.merged(before), between, steps.merged([*resolve, *convert]), outputs)
+
+
+def _convert(source: Encoding, target: Encoding, from_light: bool) -> Iterator[Step]:
+    """From the source's stored samples, or from its light, to the target's signals."""
+    light, families = list(_change_light(source, target)), (source.format.family, target.format.family)
+    if not from_light:
+        yield _decode(source)
+    if light or from_light:
+        yield from (*(() if from_light else _to_light(source)), *light, *_from_light(source, target))
+    elif source.color.name("matrix") != target.color.name("matrix") and families != ("gray", "yuv"):
+        yield from (_to_rgb(source), _from_rgb(target))
+    if "array" not in families and not (source.format.has_alpha and target.format.has_alpha):
+        yield Affine.of([1, 1, 1, 0, 0], [0, 0, 0, 1, 0])  # Alpha or padding, if the target has either, is opaque.
 
 
 def black(encoding: Encoding) -> list[float]:
@@ -284,7 +287,7 @@ def _outputs(source: Encoding, target: Encoding, conversion: Conversion, store: 
 
 
 def _can_split_a_flat_picture(
-    source: PixelFormat, target: PixelFormat, after: list[Step], outputs: tuple[Output, ...]
+    source: PixelFormat, target: PixelFormat, after: tuple[Step, ...], outputs: tuple[Output, ...]
 ) -> bool:
     """Whether a whole source code can land next to a rounding boundary of the result."""
     if source.is_float or target.is_float or outputs[0].dithered:

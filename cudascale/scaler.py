@@ -1,5 +1,6 @@
 """`Scaler` and `scale`: from the caller's arrays and frames to a job, and from the job to its executor."""
 
+import math
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from cudascale.frame import Frame
 from cudascale.geometry import Crop
 from cudascale.job import Job
 from cudascale.operands import Operand
-from cudascale.options import Options, parse_crop, parse_options
+from cudascale.options import Options, parse_crops, parse_options
 from cudascale.tags import Color
 
 _JOBS_KEPT = 32
@@ -38,9 +39,10 @@ class Scaler:
     _parse: Callable[..., Options] = staticmethod(parse_options)
 
     def __init__(self, *, stream: Any = None, **options: Any) -> None:
-        self._given, self._stream = options, stream
-        crop = options.get("crop")
-        self._crops = [None if each is None else parse_crop(each) for each in crop] if _is_list_of_crops(crop) else None
+        self._crops = parse_crops(options["crop"]) if _is_list_of_crops(options.get("crop")) else None
+        # Lists are copied, so that the caller changing one cannot change what is pickled.
+        self._given = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+        self._stream = stream
         self._options = self._parse(**options if self._crops is None else options | {"crop": None})
         self._jobs: dict[Any, Job] = {}
         self._lock = threading.Lock()
@@ -52,9 +54,7 @@ class Scaler:
         if isinstance(source, list | tuple):
             return self._many(source, out, stream)
         if self._crops is not None:
-            raise InvalidValueError(
-                f"{len(self._crops)} crops were given for one source; pass a list with a source for each"
-            )
+            return self._crop_batch(source, out, stream)
         call = self._prepare(source, out, self._options.crop)
         self._run(call, stream)
         return (
@@ -149,12 +149,17 @@ class Scaler:
         self._run_all(calls, stream)
         return [self._hand_back(*each, stream) for each in zip(calls, sources, outs, strict=True)]
 
+    def _crop_batch(self, source: Any, out: Any, stream: Any) -> Any:
+        raise InvalidValueError("several crops were given for one source; pass a list with a source for each")
+
     def _crop_each(self, sources: Sequence[Any]) -> Sequence[Crop | None]:
-        if self._crops is not None and len(self._crops) != len(sources):
+        if self._crops is None:
+            return [self._options.crop] * len(sources)
+        if len(self._crops) != len(sources):
             raise InvalidValueError(
                 f"{len(self._crops)} crops were given for {len(sources)} sources; give one, or one each"
             )
-        return self._crops or [self._options.crop] * len(sources)
+        return [None if math.isnan(crop[0]) else tuple(crop) for crop in self._crops.tolist()]
 
     def _run_all(self, calls: Sequence[Call], stream: Any) -> None:
         if not all(call.job.device == call.job.home == HOST for call in calls):
@@ -197,7 +202,7 @@ def scale(source: Any, *, out: Any = None, stream: Any = None, **options: Any) -
 def run_once(kind: type[Scaler], source: Any, out: Any, stream: Any, options: dict[str, Any]) -> Any:
     """Calls a scaler of these options, which is kept in case the next call has the same."""
     try:
-        scaler = _recent(kind, **options)
+        scaler = _recent(kind, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
     except TypeError:  # A list or an array cannot be a key. A real fault in the options is raised again here.
         scaler = None
     scaler = scaler or kind(**options)

@@ -27,7 +27,7 @@ LUT_LOW, LUT_HIGH = 2.0**-40, 2.0**12
 def tabulate(function: Function) -> NDArray[np.float32]:
     low, high = np.array([LUT_LOW, LUT_HIGH], np.float32).view(np.int32)
     # One knot more, so that LUT_HIGH has a neighbour. The first stands for zero, so that black stays exact.
-    knots = np.arange(low, high + (2 << LUT_SHIFT), 1 << LUT_SHIFT, np.int32).view(np.float32).astype(np.float64)
+    knots = np.arange(low, high + (2 << LUT_SHIFT), 1 << LUT_SHIFT, dtype=np.int32).view(np.float32).astype(np.float64)
     knots[0] = 0
     return function(knots).astype(np.float32)
 
@@ -55,7 +55,7 @@ class Affine(NamedTuple):
         return Affine(np.where(np.abs(matrix) < 1e-12 * max(np.abs(matrix).max(), 1), 0, matrix))
 
     def apply(self, values: ArrayLike) -> Values:
-        return self.matrix[:, :SLOTS] @ values + self.matrix[:, SLOTS]
+        return self.matrix[:, :SLOTS] @ np.asarray(values) + self.matrix[:, SLOTS]
 
 
 class Snap(NamedTuple):

@@ -128,3 +128,6 @@ class Color(NamedTuple):
 
     def __str__(self) -> str:
         return ", ".join(f"{kind}={name}" for kind in NAMES if (name := self.name(kind)))
+
+
+JPEG = Color().tagged(range="full", chroma_location="center")  # what a yuvj format implies

@@ -28,8 +28,17 @@ class Planes(NamedTuple):
 
 class Choice:
     def __init__(
-        self, stage: Stage, befores: Sequence[Before], source: Layout, target: Layout, limits: Limits, device: int
+        self,
+        stage: Stage,
+        befores: Sequence[Before],
+        source: Layout,
+        target: Layout,
+        limits: Limits,
+        device: int,
+        *,
+        any_ratio: bool = False,
     ) -> None:
+        """With `any_ratio`, the precision also suits other tables than the stage's own."""
         self.stage, self.batch, self.limits, self.device = stage, source.batch, limits, device
         formats = stage.source.format, stage.target.format
 
@@ -49,20 +58,19 @@ class Choice:
         banded = (
             banded and max(abs(axis.step) for read in inputs for axis in (read.x, read.y)) <= tiling.MAX_BANDED_STEP
         )
-        self.terms = tiling.terms_needed(*formats, stage.passes, any(befores)) if banded else 0
-        self.tables = [[self.tables_for(read) for read in one.inputs] for one in stage.passes]
+        self.terms = tiling.terms_needed(*formats, stage.passes, any(befores), any_ratio) if banded else 0
+        self.tables = [
+            [(self.table_for(read, 0), self.table_for(read, 1)) for read in one.inputs] for one in stage.passes
+        ]
         self.settle(
             [[self.demand(p, i, x, y) for i, (x, y) in enumerate(pair)] for p, pair in enumerate(self.tables)]
             if banded
             else None
         )
 
-    def roles(self) -> tuple[Role, Role]:
-        return Role(False, not self.stage.transposed, self.terms), Role(True, self.stage.transposed, self.terms)
-
-    def tables_for(self, read: Input) -> tuple[AxisTables, AxisTables]:
-        across, down = self.roles()
-        return axis_tables(read.x, across, self.device), axis_tables(read.y, down, self.device)
+    def table_for(self, read: Input, vertical: int) -> AxisTables:
+        role = Role(bool(vertical), vertical == self.stage.transposed, self.terms)
+        return axis_tables(read.y if vertical else read.x, role, self.device)
 
     def demand(self, p: int, i: int, x: AxisTables, y: AxisTables) -> Read:
         """What input `i` of pass `p` asks of the tensor-core kernel with these tables."""
@@ -82,10 +90,10 @@ class Choice:
             for one, reads, out in zip(stage.passes, demands, self.writes, strict=True):
                 dense = out.components == len(out.planes) * out.step
                 pixel_bytes = dense * out.step * SAMPLE_BYTES[stage.target.format.sample]
-                tasks.append(
-                    Task(tuple(reads), one.inputs[0].x.outputs, one.inputs[0].y.outputs, len(out.planes), pixel_bytes)
-                )
-            banded = tiling.tile_tensor_core(tasks, self.terms, stage.transposed, self.batch, self.limits)
+                gathered = stage.transposed * (2 if pixel_bytes < 4 and not stage.source.format.is_float else 1)
+                size = one.inputs[0].x.outputs, one.inputs[0].y.outputs
+                tasks.append(Task(tuple(reads), *size, len(out.planes), pixel_bytes, gathered))
+            banded = tiling.tile_tensor_core(tasks, self.terms, self.batch, self.limits)
         self.tiling: Tiling = banded or tiling.tile_general(stage.passes, self.batch, self.limits)
         kinds = [self._kind(p, banded is not None) for p in range(len(stage.passes))]
         distinct = list(dict.fromkeys(kinds))
@@ -103,11 +111,17 @@ class Choice:
             "BARS": stage.constant_bars,
             "CLAMPED": stage.target.format.is_float and math.isfinite(stage.passes[0].outputs[0].high),
             "RAGGED": False,
+            "WARPS": self.tiling.threads // 32,
         }
         if banded:
             source = stage.source.format
             macros |= {"SOURCE_DEPTH": source.depth, "SOURCE_SHIFT": source.shift, "TERMS": self.terms}
-            macros |= {"REGISTERS": banded.registers, "MOST_STEPS": tiling.STEP_CLASSES[-1], "ALIGNED": True}
+            macros |= {
+                "REGISTERS": banded.registers,
+                "STAGES": banded.stages,
+                "MOST_STEPS": tiling.STEP_CLASSES[-1],
+                "ALIGNED": True,
+            }
         self.variant = Variant("tensor-core" if banded else "general", tuple(macros.items()))
 
     def _kind(self, p: int, banded: bool) -> str:
@@ -119,6 +133,4 @@ class Choice:
         ]
         out = components_type(self.writes[p].planes, self.writes[p].step * banded, range(len(one.components)))
         dithered = sum(output.dithered << index for index, output in enumerate(one.outputs))
-        return (
-            f"Kind<{', '.join([*reads, 'Absent'][:2])}, {self._steps[p]}, {out}, {dithered}, {tile.shape.tiles}>"
-        )
+        return f"Kind<{', '.join([*reads, 'Absent'][:2])}, {self._steps[p]}, {out}, {dithered}, {tile.shape.tiles}>"

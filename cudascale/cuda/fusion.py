@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-
 from cudascale.plan import Pass, Plan, Stage
 from cudascale.steps import SLOTS, Affine, Step
 
@@ -26,7 +25,7 @@ def _befores(first: Stage, last: Stage) -> Iterator[Before]:
     for one in last.passes:
         (read,) = one.inputs
         makers = [maker for maker in first.passes if set(maker.components) & set(read.components)]
-        if any(not set(maker.inputs[0].components) <= set(read.components) for maker in makers):
+        if {component for maker in makers for component in maker.inputs[0].components} != set(read.components):
             return
         yield tuple(step for maker in makers for step in _in_place(maker, len(makers) > 1))
 

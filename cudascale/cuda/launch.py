@@ -45,10 +45,10 @@ class Launch:
             blocks += self._fill_pass(p, blocks)
         if blocks * choice.batch > _MAX_BLOCKS:
             raise InvalidValueError(f"a batch of {choice.batch:,} is too large for one call; split it")
-        self.block["blocks_per_item"], self.block["stages"] = blocks, choice.tiling.stages
+        self.block["blocks_per_item"] = blocks
         if any(one.outputs[0].dithered for one in choice.stage.passes):
             self.block["dither"] = tables.dither(choice.device).address
-        self._template, self._grid, self._threads = (
+        self._template, self.grid, self.threads = (
             self.block.tobytes(),
             (blocks * choice.batch,),
             (choice.tiling.threads,),
@@ -81,8 +81,8 @@ class Launch:
             variant = self.choice.variant if aligned else self.choice.variant.having(ALIGNED=False)
             kernel = self._kernels[aligned] = runtime.kernel(variant, self.choice.device)
         kernel(
-            self._grid,
-            self._threads,
+            self.grid,
+            self.threads,
             (np.frombuffer(raw, self.block.dtype),),
             shared_mem=self.choice.tiling.shared_bytes,
             stream=stream,

@@ -74,7 +74,6 @@ def launch_dtype(passes: int, inputs: int, constants: int) -> np.dtype:
         items=POINTER,
         dither=POINTER,
         blocks_per_item="i4",
-        stages="i4",
     )
 
 

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cudascale.arrays import out_of_memory
 from cudascale.cuda import runtime
 from cudascale.cuda.choice import Choice
 from cudascale.cuda.fusion import fused_stages
 from cudascale.cuda.launch import Launch
-from cudascale.devices import load_cupy
 from cudascale.layout import Layout, scratch_layout
 from cudascale.plan import Plan
 
@@ -22,38 +20,21 @@ class Program:
         if len(stages) > 1:
             between, self._scratch_bytes = scratch_layout(stages[0][0].target)
             layouts = [source._replace(batch=1), between, target._replace(batch=1)]
-        try:
-            self.launches = [
-                Launch(Choice(*stage, *layouts[i : i + 2], runtime.limits(device), device))
-                for i, stage in enumerate(stages)
-            ]
-        except MemoryError as error:
-            raise out_of_memory(error) from None
+        limits = runtime.limits(device)
+        self.launches = [
+            Launch(Choice(*stage, layouts[i], layouts[i + 1], limits, device)) for i, stage in enumerate(stages)
+        ]
         self.kernel_names = [launch.choice.variant.kernel for launch in self.launches]
 
     def __call__(self, source: Sequence[int], target: Sequence[int], stream: Any, capturing: bool) -> object:
         """Enqueues the work on the current device, and returns whatever a graph must keep alive besides `self`."""
         if not self._scratch_bytes:
             return self.launches[0](source, target, stream)
-        cuda, (first, second) = load_cupy().cuda, self.launches
-        if capturing:  # Only this kind of allocation can be part of a graph.
-            scratch = cuda.runtime.mallocAsync(self._scratch_bytes, stream.ptr)
-        else:
-            try:
-                with stream:  # The pool hands a block out again only on the stream that it was taken on.
-                    memory = cuda.alloc(self._scratch_bytes)
-            except MemoryError as error:
-                raise out_of_memory(error) from None
-            scratch = memory.ptr
-        used = [
-            (
-                first(_item(source, self._source, n), (scratch,), stream),
-                second((scratch,), _item(target, self._target, n), stream),
-            )
-            for n in range(self._source.batch)
-        ]
-        if capturing:
-            cuda.runtime.freeAsync(scratch, stream.ptr)
+        (first, second), used = self.launches, []
+        with runtime.scratch(self._scratch_bytes, stream, capturing) as between:
+            for n in range(self._source.batch):
+                used.append(first(_item(source, self._source, n), (between,), stream))
+                used.append(second((between,), _item(target, self._target, n), stream))
         return used
 
 

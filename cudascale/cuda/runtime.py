@@ -2,17 +2,19 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
+from cudascale.arrays import out_of_memory
 from cudascale.cuda.tiling import Limits
 from cudascale.cuda.variant import Variant
 from cudascale.devices import load_cupy
 
-_RETIRED_BYTES = 4 << 20
+_RETIRED_BYTES = 8 << 20
 _TEXTURE_BYTES = 4096  # what a texture object counts for among retired memory
 
 
@@ -84,7 +86,7 @@ class Constant:
         cuda, host = load_cupy().cuda, np.frombuffer(data, np.uint8)
         # A stream of our own, so that waiting for it is not waiting for the caller's work.
         with cuda.Device(device), _upload_stream(device) as stream:
-            memory = cuda.alloc(host.nbytes + spare)
+            memory = _allocate(host.nbytes + spare)
             memory.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
             if fill:
                 fill(memory.ptr)
@@ -97,6 +99,29 @@ class Constant:
 @cache
 def _upload_stream(device: int) -> Any:
     return load_cupy().cuda.Stream(non_blocking=True)
+
+
+@contextmanager
+def scratch(nbytes: int, stream: Any, capturing: bool) -> Iterator[int]:
+    """The address of memory for the work that is put on `stream` inside this block."""
+    cuda = load_cupy().cuda
+    if capturing:  # Only this kind of allocation can be part of a graph.
+        address = cuda.runtime.mallocAsync(nbytes, stream.ptr)
+        try:
+            yield address
+        finally:
+            cuda.runtime.freeAsync(address, stream.ptr)
+    else:
+        with stream:  # The pool hands a block out again only on the stream that it was taken on.
+            memory = _allocate(nbytes)
+        yield memory.ptr
+
+
+def _allocate(nbytes: int) -> Any:
+    try:
+        return load_cupy().cuda.alloc(nbytes)
+    except MemoryError as error:
+        raise out_of_memory(error) from None
 
 
 class Texture:

@@ -55,13 +55,18 @@ def run(
         program(source, target, stream, False)
     # Memory that is freed on the null stream is reused in order. Any other might be reused under the kernel.
     if handle or current or borrowed:
-        _in_flight.append((_record(handle, device), device, operands))
-        _release_finished(keep=1)
+        keep_until_done(operands, handle, device)
     elif _in_flight:
         _release_finished(keep=0)
     if retired.nbytes:
         retired.release_if_due()
     return None
+
+
+def keep_until_done(thing: object, handle: int, device: int) -> None:
+    """Holds `thing` until a later call finds that the stream has got past this point."""
+    _in_flight.append((_record(handle, device), device, thing))
+    _release_finished(keep=1)
 
 
 def wait_for(stream: Any) -> None:

@@ -27,7 +27,7 @@ class AxisTables:
         table = axis.table()
         self._taps = table.weights.shape[1]
         self._parts: list[np.ndarray] = [table.weights, table.offsets]
-        self.band = make_band(table, axis.size, role.vertical, axis.step < 0) if role.terms else None
+        self.band = make_band(axis, table, role.vertical) if role.terms else None
         self._operand_bytes = 0
         if self.band:
             self._parts.append(self.band.windows)

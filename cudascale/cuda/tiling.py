@@ -17,6 +17,11 @@ MAX_BANDED_STEP = 200
 # The last stands for any more, which the kernel counts at run time.
 STEP_CLASSES = (1, 2, 3, 4, 6, 8, 12, 16, 20)
 
+_REGISTERS = 65536  # of a processor
+_DRIVER_SHARED_BYTES = 1024  # of each block
+_ENOUGH_WARPS = 8  # on a processor, to keep its memory requests in flight
+_MAX_DEPTH = 30  # A warp's lanes hold the windows of a block's rows of tiles, and of the row after.
+
 _HALF_ERROR = 4e-4  # of full scale, at worst, from rounding weights and half-filtered rows to one half each
 
 
@@ -48,6 +53,7 @@ class Task(NamedTuple):
     height: int
     planes: int
     pixel_bytes: int  # 0 unless the result's planes are dense
+    gathered: int  # how many transposed tiles leave together; 0 when not transposed
 
 
 class WarpShape(NamedTuple):
@@ -75,18 +81,22 @@ class Tiling(NamedTuple):
     registers: int = 0
 
 
-def terms_needed(source: PixelFormat, target: PixelFormat, passes: Sequence[Pass], has_before: bool) -> int:
+def terms_needed(
+    source: PixelFormat, target: PixelFormat, passes: Sequence[Pass], has_before: bool, any_ratio: bool
+) -> int:
     """How many 16-bit terms keep tensor-core products within the bounds on a right pixel."""
     if source.sample == "float32" or (has_before and max(source.depth, target.depth) > 8):
         return 3
     return (
         1
-        if source.depth <= 10 and not has_before and all(_one_half_is_enough(source, target, one) for one in passes)
+        if source.depth <= 10
+        and not has_before
+        and all(_one_half_is_enough(source, target, one, any_ratio) for one in passes)
         else 2
     )
 
 
-def _one_half_is_enough(source: PixelFormat, target: PixelFormat, one: Pass) -> bool:
+def _one_half_is_enough(source: PixelFormat, target: PixelFormat, one: Pass, any_ratio: bool) -> bool:
     last = one.steps[-1]
     if not (isinstance(last, Affine) and all(isinstance(step, Snap) for step in one.steps[:-1])):
         return False
@@ -94,7 +104,7 @@ def _one_half_is_enough(source: PixelFormat, target: PixelFormat, one: Pass) -> 
     if not target.is_float:
         return bool(errors.max() < 0.5)
     # Over four taps or more, the weights' errors largely cancel, leaving under half of the worst case.
-    averaged = all(min(abs(read.x.step), abs(read.y.step)) >= 2 for read in one.inputs)
+    averaged = not any_ratio and all(min(abs(read.x.step), abs(read.y.step)) >= 2 for read in one.inputs)
     scales = [1 if math.isinf(output.high) else output.high - output.low for output in one.outputs]
     return bool((errors / scales).max() * (0.5 if averaged else 1) < 1e-3)
 
@@ -111,39 +121,38 @@ def tile_general(passes: Sequence[Pass], batch: int, limits: Limits) -> Tiling:
     return Tiling(256, components * 32 * 32 * 4, tiles)
 
 
-def tile_tensor_core(tasks: Sequence[Task], terms: int, transposed: bool, batch: int, limits: Limits) -> Tiling | None:
+def tile_tensor_core(tasks: Sequence[Task], terms: int, batch: int, limits: Limits) -> Tiling | None:
     """None if even one warp's rows do not fit in shared memory."""
     # Passes round up together, so that luma and chroma do not multiply each other's variants.
     most = [max(task.reads[min(i, len(task.reads) - 1)].steps for task in tasks) for i in range(2)]
     steps = [next((size for size in STEP_CLASSES if size >= count), STEP_CLASSES[-1]) for count in most]
     shapes = [warp_shape(task, steps[: len(task.reads)], terms) for task in tasks]
-    registers = register_limit(tasks, shapes, terms)
-    best: tuple[float, Tiling, int] | None = None
+    registers, best = register_limit(tasks, shapes, terms), (0, 0, Tiling(0, 0, ()))
     for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0].tiles))):
-        laid_out = [
-            _lay_out(task, shape, warps, stages, terms, transposed) for task, shape in zip(tasks, shapes, strict=True)
-        ]
-        shared = max(size for _, size in laid_out)
-        # The driver takes 1 KiB for each block.
+        laid_out = [_lay_out(task, shape, warps, stages, terms) for task, shape in zip(tasks, shapes, strict=True)]
+        shared = max(size for _, size in laid_out) + _DRIVER_SHARED_BYTES
         resident = min(
-            limits.shared_bytes // (shared + 1024),
-            65536 // (registers * 32 * warps),
-            limits.threads // (32 * warps),
-            16,
+            limits.shared_bytes // shared, _REGISTERS // (registers * 32 * warps), limits.threads // (32 * warps)
         )
-        if resident:
-            tiling = Tiling(32 * warps, shared, [tile for tile, _ in laid_out], stages, registers)
-            merit = _merit(tasks[0], tiling, resident)
-            best = (merit, tiling, resident) if best is None or merit > best[0] else best
-    if best is None:
+        if resident * warps > best[0]:
+            best = (
+                resident * warps,
+                resident,
+                Tiling(32 * warps, shared - _DRIVER_SHARED_BYTES, [tile for tile, _ in laid_out], stages, registers),
+            )
+        if resident * warps >= _ENOUGH_WARPS:
+            break
+    _, resident, tiling = best
+    if not resident:
         return None
-    _, tiling, resident = best
-    rows = sum(
-        -(-task.width // tile.tile_width) * -(-task.height // 16)
-        for task, tile in zip(tasks, tiling.passes, strict=True)
-    )
+    pairs = list(zip(tasks, tiling.passes, strict=True))
+    rows = sum(-(-task.width // tile.tile_width) * -(-task.height // 16) for task, tile in pairs)
     depth = walk_depth(rows * batch / (resident * limits.processors), tasks[0])
-    heights = [16 * _even_part(-(-task.height // 16), depth) for task in tasks]
+    units = [16 * max(task.gathered, 1) for task in tasks]
+    heights = [
+        unit * _even_part(-(-task.height // unit), max(16 * depth // unit, 1))
+        for task, unit in zip(tasks, units, strict=True)
+    ]
     return tiling._replace(
         passes=[tile._replace(tile_height=height) for tile, height in zip(tiling.passes, heights, strict=True)]
     )
@@ -151,9 +160,11 @@ def tile_tensor_core(tasks: Sequence[Task], terms: int, transposed: bool, batch:
 
 def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
     """As many tiles as there are registers for, with their horizontal weights held as far as they fit."""
-    room = (4 if terms == 1 else 2) // sum(read.components for read in task.reads)
-    tiles = max(size for size in (1, 2, 4) if size == 1 or (size <= room and size * sum(steps) * terms <= 12))
-    share = min(20 / (tiles * sum(steps) * terms), 1)
+    components, operands = sum(read.components for read in task.reads), sum(steps) * terms
+    tiles = 8
+    while tiles > 1 and (tiles * operands > 12 or tiles * (operands + 2 * terms * components) > 24):
+        tiles //= 2
+    share = min(20 / (tiles * operands), 1)
     return WarpShape(tiles, [(count, max(int(count * share), 1)) for count in steps])
 
 
@@ -171,28 +182,20 @@ def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: in
 
 
 def block_shapes(columns: int) -> list[tuple[int, int]]:
-    """The (warps, stages) worth comparing, for a picture that is `columns` warps wide."""
-    return [(warps, stages) for warps in sorted({_even_part(columns, most) for most in (1, 2, 4)}) for stages in (2, 3)]
+    """(warps, stages) from the best down, for a picture that is `columns` warps wide. Wide blocks read long runs."""
+    return [(warps, stages) for warps in (4, 2, 1) if warps < 2 * columns for stages in (3, 2)]
 
 
 def walk_depth(rows_per_block: float, task: Task) -> int:
     """How many rows of tiles a block walks down.
 
-    Starting a block costs about a row, and the GPU idles for half a block at the end. This minimises their sum.
+    Starting a block costs part of a row, and the GPU idles for half a block at the end. This minimises their sum.
     """
-    start = 1 / min(task.reads[0].step, 1)
-    return max(min(round(math.sqrt(2 * start * rows_per_block)), math.ceil(rows_per_block)), 1)
+    start = min(1.5 / task.reads[0].step, 0.7)
+    return max(min(round(math.sqrt(2 * start * rows_per_block)), math.ceil(rows_per_block), _MAX_DEPTH), 1)
 
 
-def _merit(task: Task, tiling: Tiling, resident: int) -> float:
-    """Grows with the warps at work and the chunks in flight, and falls with what neighbouring blocks both fetch."""
-    read, width = task.reads[0], tiling.passes[0].tile_width
-    useful = task.width / (-(-task.width // width) * width)
-    fetched = width * read.step * read.pixel_bytes / tiling.passes[0].buffers[0][1]
-    return useful * math.sqrt(fetched * resident * tiling.threads) * (1.15 if tiling.stages > 2 else 1)
-
-
-def _lay_out(task: Task, shape: WarpShape, warps: int, stages: int, terms: int, transposed: bool) -> tuple[Tile, int]:
+def _lay_out(task: Task, shape: WarpShape, warps: int, stages: int, terms: int) -> tuple[Tile, int]:
     """Places a pass's buffers in shared memory, and gives their total size."""
     used, buffers, tiles = 0, [], shape.tiles
     for read, (steps, _) in zip(task.reads, shape.steps_and_held, strict=True):
@@ -203,9 +206,11 @@ def _lay_out(task: Task, shape: WarpShape, warps: int, stages: int, terms: int, 
         rows_bytes = stages * read.planes * 16 * pitch
         buffers.append((used, pitch, used + rows_bytes, kept - 1))
         used += rows_bytes + warps * kept * tiles * read.components * terms * 512
-    rows, columns = (16 * tiles, 16) if transposed else (16, 16 * tiles)
+    rows, columns = (16 * tiles, 16 * task.gathered) if task.gathered else (16, 16 * tiles)
     patches = (
-        warps * task.planes * rows * _padded(columns * task.pixel_bytes, task.pixel_bytes) if task.pixel_bytes else 0
+        warps * task.planes * rows * _padded(columns * task.pixel_bytes + 4, task.pixel_bytes)
+        if task.pixel_bytes
+        else 0
     )
     return Tile(16 * tiles * warps, 0, buffers, used, shape), used + patches
 

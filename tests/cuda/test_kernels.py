@@ -105,3 +105,25 @@ def test_a_plane_too_large_for_a_texture_is_read_directly(monkeypatch):
     monkeypatch.setattr(runtime, "limits", lambda device: limits)
     image = noise((57, 83))
     assert_right_array(scaled("general", support.put(image, "cuda"), width=31), reference.scale_array(image, width=31))
+
+
+@pytest.mark.parametrize(
+    ("layout", "options"),
+    [
+        ("hwc", {"dtype": "float16"}),
+        ("hwc", {"fit": "crop"}),
+        ("chw", {"fit": "pad", "background": 114, "rotate": 90, "channels": "bgr"}),
+    ],
+)
+def test_a_list_of_crops_is_one_launch(layout, options, monkeypatch):
+    rng = np.random.default_rng(5)
+    images = [noise((*rng.integers(30, 150, 2), 3), seed=seed) for seed in range(7)]
+    crops = [None, (2, 3, 20, 25), (5, 1, 20, 25), (0.5, 1.25, 27.5, 20), None, (9, 9, 1, 1), (0, 0, 30, 30)]
+    sources = [support.put(image if layout == "hwc" else image.transpose(2, 0, 1), "cuda") for image in images]
+    if runtime.limits(0).tensor_cores:
+        monkeypatch.delattr(cudascale.Scaler, "_run_all")  # the way that goes item by item
+    batch = get(cudascale.to_tensor(sources, crop=crops, width=40, height=33, layout=layout, **options))
+    geometry = {name: value for name, value in options.items() if name != "dtype"}
+    for result, image, crop in zip(batch, images, crops, strict=True):
+        exact = reference.to_tensor(image, crop=crop, width=40, height=33, **geometry)
+        support.assert_within(result, exact, 1e-3 + np.finfo(result.dtype).eps / 2)

@@ -195,9 +195,9 @@ def test_a_batch_past_two_gibibytes_on_both_sides(cupy, dtype):
         cupy.get_default_memory_pool().free_all_blocks()
 
 
-@pytest.mark.parametrize(("format", "kernel"), [("nv12", "tensor-core"), ("gbrpf32", "general")])
-def test_the_plan_names_its_kernel(cupy, format, kernel):
+@pytest.mark.parametrize(("width", "kernel"), [(1280, "tensor-core"), (4, "general")])
+def test_the_plan_names_its_kernel(cupy, width, kernel):
     if int(cupy.cuda.Device().compute_capability) < 80:
         kernel = "general"
-    frame = cudascale.Frame.empty(format, 1920, 1080, device="cuda")
-    assert kernel in cudascale.Scaler(width=1280, height=720).describe(frame)
+    frame = cudascale.Frame.empty("nv12", 1920, 1080, device="cuda")
+    assert kernel in cudascale.Scaler(width=width, height=720).describe(frame)

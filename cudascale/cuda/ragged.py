@@ -1,0 +1,132 @@
+"""One launch for a list of arrays that differ in size or crop, but give results of one size.
+
+Planning each would take longer than scaling it. So one item is planned as a model, and the rest only get an `Input`
+struct each, put together with NumPy from their addresses and from tables that are looked up by length.
+"""
+
+import copy
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cudascale.cuda import runtime, streams
+from cudascale.cuda.choice import Choice
+from cudascale.cuda.fusion import fused_stages
+from cudascale.cuda.launch import Launch
+from cudascale.cuda.params import INPUT
+from cudascale.cuda.tables import AxisTables
+from cudascale.devices import load_cupy
+from cudascale.layout import Layout
+from cudascale.plan import Plan
+
+_TABLE_BYTES = 64 << 20
+
+
+class Items(NamedTuple):
+    """An element for each array of the list."""
+
+    addresses: np.ndarray
+    pitches: np.ndarray
+    channel_strides: np.ndarray
+    origins: tuple[np.ndarray, np.ndarray]  # the first column and row that its crop touches
+    keys: tuple[Sequence[Hashable], Sequence[Hashable]]  # equal where the horizontal, or vertical, tables are
+    plan: Callable[[int], Plan]
+
+
+class _Shelf:
+    """The tables met so far along one axis, with their fields and demands as rows that NumPy can pick from."""
+
+    def __init__(self) -> None:
+        self.places: dict[Hashable, int] = {}
+        self.tables: list[AxisTables] = []
+        self.fields = np.empty((0, INPUT.itemsize // 8), np.uint64)
+        self.demands = np.empty((0, 4))  # step, steps, shared steps, and how far `fit` moves the crop
+        self.nbytes = 0
+
+    def find(self, keys: Sequence[Hashable], make: Callable[[int], tuple[AxisTables, int]]) -> np.ndarray:
+        if None in (places := list(map(self.places.get, keys))):
+            missing = {key: item for item, key in enumerate(keys) if key not in self.places}
+            made, moves = zip(*map(make, missing.values()), strict=True)
+            fields = np.frombuffer(b"".join(each.fields() for each in made), np.uint64).reshape(len(made), -1)
+            demands = [
+                (abs(each.axis.step), each.band.steps, each.band.shared_steps, move)
+                for each, move in zip(made, moves, strict=True)
+            ]
+            self.fields, self.demands = np.concatenate([self.fields, fields]), np.concatenate([self.demands, demands])
+            self.places |= {key: place for place, key in enumerate(missing, len(self.tables))}
+            self.tables += made
+            self.nbytes += sum(each.nbytes for each in made)
+            places = list(map(self.places.get, keys))
+        return np.array(places)
+
+
+class RaggedProgram:
+    def __init__(self, model: Plan, source: Layout, target: Layout, device: int, constant_bars: bool) -> None:
+        (stage, befores), *others = fused_stages(model)
+        stage, source = stage._replace(constant_bars=constant_bars), source._replace(batch=target.batch)
+        self._model = Choice(stage, befores, source, target, runtime.limits(device), device, any_ratio=True)
+        self._usable = bool(self._model.terms) and not others
+        self._shelves = _Shelf(), _Shelf()
+        self._launches: dict[tuple[float, ...], Launch] = {}
+        self._lock = threading.Lock()
+
+    def bind(self, items: Items) -> Callable[..., object] | None:
+        """A program for these items; None if one of them is beyond the tensor-core kernel."""
+        if not self._usable:
+            return None
+        with self._lock:
+            if sum(shelf.nbytes for shelf in self._shelves) > _TABLE_BYTES:
+                self._shelves = _Shelf(), _Shelf()
+            across, down = shelves = self._shelves
+            x, y = (shelves[i].find(items.keys[i], partial(self._make, items, i)) for i in (0, 1))
+            step, steps, *_ = across.demands[x].max(axis=0).tolist()
+            launch = self._launch(math.ceil(4 * step) / 4, int(steps), int(down.demands[y, 2].max()))
+        if not launch.banded:
+            return None
+        model = self._model
+        own = [[axis.fields() for axis in tables[0]] for tables in model.tables]
+        common = np.bitwise_xor.reduce(
+            np.frombuffer(b"".join(map(b"".join, own)), np.uint64).reshape(len(own), 2, -1), axis=1
+        )
+        common ^= np.ascontiguousarray(launch.block["passes"]["inputs"]).view(np.uint64).reshape(len(own), -1)
+        inputs = ((across.fields[x] | down.fields[y])[:, None] | common).view(INPUT)[..., 0]
+        inputs["params"]["src_left"] = (items.origins[0] + across.demands[x, 3])[:, None]
+        inputs["params"]["src_top"] = (items.origins[1] + down.demands[y, 3])[:, None]
+        for p, one in enumerate(model.stage.passes):
+            for index, plane in enumerate(model.reads[p][0].planes):
+                planes = inputs["planes"][:, p, index]
+                planes["data"] = items.addresses + one.inputs[0].components[plane.members[0]] * items.channel_strides
+                planes["strides"]["pitch"] = items.pitches
+        return lambda _, target, stream, capturing: (self._run(launch, inputs, target[0], stream, capturing), shelves)
+
+    def _make(self, items: Items, vertical: int, item: int) -> tuple[AxisTables, int]:
+        read = items.plan(item).stages[-1].passes[0].inputs[0]
+        return self._model.table_for(read, vertical), (read.left, read.top)[vertical] - items.origins[vertical][item]
+
+    def _launch(self, step: float, steps: int, shared_steps: int) -> Launch:
+        if (launch := self._launches.get((step, steps, shared_steps))) is None:
+            choice = copy.copy(self._model)
+            reads = (choice.demand(p, 0, *tables[0]) for p, tables in enumerate(choice.tables))
+            choice.settle([[read._replace(step=step, steps=steps, shared_steps=shared_steps)] for read in reads])
+            launch = self._launches[step, steps, shared_steps] = Launch(choice)
+        return launch
+
+    def _run(self, launch: Launch, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
+        cuda, choice = load_cupy().cuda, launch.choice
+        for p, out in enumerate(choice.writes):
+            inputs["params"]["dst"][:, p, : len(out.planes)] = [target + plane.samples.offset for plane in out.planes]
+        kernel = runtime.kernel(choice.variant.having(RAGGED=True, ALIGNED=False), choice.device)
+        staged = cuda.alloc_pinned_memory(inputs.nbytes)
+        np.frombuffer(staged, np.uint8, inputs.nbytes)[:] = inputs.view(np.uint8).ravel()
+        block = launch.block.copy()
+        with runtime.scratch(inputs.nbytes, stream, capturing) as address:
+            cuda.runtime.memcpyAsync(address, staged.ptr, inputs.nbytes, cuda.runtime.memcpyHostToDevice, stream.ptr)
+            block["items"] = address
+            kernel(launch.grid, launch.threads, (block,), shared_mem=choice.tiling.shared_bytes, stream=stream)
+        if not capturing:
+            streams.keep_until_done(staged, stream.ptr, choice.device)
+        return staged, launch
