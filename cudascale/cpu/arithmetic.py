@@ -34,9 +34,11 @@ class Arithmetic:
         """Returns the tile of each output, ready to be encoded."""
         for index, step in enumerate(steps):
             match step:
-                case Snap(magic):
-                    assert index == 0
+                case Snap(magic) if index == 0:
                     self._magic = magic
+                case Snap(magic):
+                    for slot in sorted({*self._tiles, *self._unfiltered}):
+                        self._code.add(pointwise.snap(), tile=self._tile(slot), magic=magic)
                 case Affine(matrix) if index == len(steps) - 1:
                     self._affine(matrix.tolist(), [dither if output.dithered else None for output in outputs])
                 case Affine(matrix):
@@ -46,12 +48,11 @@ class Arithmetic:
                         floor = 0.0 if mirrored else -math.inf
                         self._code.add(pointwise.curve(), tile=self._tile(slot), table=table, floor=floor)
                 case Gain(table, weights):
-                    first, second, third = map(self._tile, COLOR)
-                    luma = 0 if weights is None else np.array(weights, np.float32)
-                    self._code.add(pointwise.gain(), first=first, second=second, third=third, table=table, weights=luma)
+                    factor = self._level(weights)
+                    self._code.add(pointwise.curve(), tile=factor, table=table, floor=-math.inf)
+                    self._multiply(COLOR, factor)
                 case Weigh(slots, alpha):
-                    for slot in slots:
-                        self._code.add(pointwise.weigh(), tile=self._tile(slot), alpha=self._tile(alpha))
+                    self._multiply(slots, self._tile(alpha))
                 case Unweigh(slots, alpha, gate, threshold):
                     for slot in slots:
                         tiles = {"tile": self._tile(slot), "alpha": self._tile(alpha), "gate": self._tile(gate)}
@@ -74,6 +75,19 @@ class Arithmetic:
                 sources = {self._tile(slot): gain for slot, gain in terms.items()}
                 self._results[index] = self._combine(sources, tables.bias(offset, dither))
         self._tiles, self._results, self._unfiltered = self._results, {}, {}
+
+    def _level(self, weights: Sequence[float] | None) -> int:
+        """A spare tile that holds the weighted sum of the colour, or without weights its largest part."""
+        first, second, third = tiles = [self._tile(slot) for slot in COLOR]
+        if weights is not None:
+            return self._combine(dict(zip(tiles, weights)), tables.bias(0.0, None))
+        tile = self._free_tile()
+        self._code.add(pointwise.largest(), first=first, second=second, third=third, target=tile)
+        return tile
+
+    def _multiply(self, slots: Sequence[int], factor: int) -> None:
+        for slot in slots:
+            self._code.add(pointwise.weigh(), tile=self._tile(slot), factor=factor)
 
     def _tile(self, slot: int) -> int:
         if slot in self._unfiltered:

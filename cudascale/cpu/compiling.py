@@ -19,6 +19,8 @@ from numba.core import caching, registry, serialize
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 
+from cudascale.steps import LUT_HIGH, LUT_LOW, LUT_SHIFT
+
 if hasattr(os, "register_at_fork"):  # A child that was forked in mid-compile could never compile.
     _release = global_compiler_lock.release
     os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
@@ -31,13 +33,11 @@ class Kernel:
         # would race for the same file, and Numba would not notice a change to the operations in other files.
         function.__qualname__ = f"{name}_{_fingerprint()}"
         signature = (numba.int64,) * len(self.parameters), numba.void
-        self._compiled = CFunc(
-            function, signature, locals={}, options={"error_model": "numpy", "_nrt": False, "forceinline": True}
-        )
+        self.compiled = CFunc(function, signature, locals={}, options={"error_model": "numpy", "_nrt": False})
         with suppress(RuntimeError):  # No folder can be written.
-            self._compiled._cache = _Cache(function)
-        self._compiled.compile()
-        self.address: int = self._compiled.address
+            self.compiled._cache = _Cache(function)
+        self.compiled.compile()
+        self.address: int = self.compiled.address
 
 
 def kernel(make: Callable[..., Callable[..., None]]) -> Callable[..., Kernel]:
@@ -52,18 +52,27 @@ def kernel(make: Callable[..., Callable[..., None]]) -> Callable[..., Kernel]:
 
 
 @cache
+def _machine() -> tuple[str, str, str]:
+    """LLVM's triple, processor and features."""
+    return registry.cpu_target.target_context.codegen().magic_tuple()
+
+
 def has_wide_registers() -> bool:
     """Whether a vector fits one register, so that eight sums do not spill."""
-    return "+avx512f" in registry.cpu_target.target_context.codegen().magic_tuple()[2]
+    return "+avx512f" in _machine()[2]
+
+
+def converts_float16() -> bool:
+    """Without an instruction for it, LLVM calls a function that Numba lacks, and aborts the process."""
+    return _machine()[0].startswith(("aarch64", "arm64")) or "+f16c" in _machine()[2]
 
 
 @cache
 def _fingerprint() -> str:
     """Identifies this code, this compiler and this processor."""
-    machine = numba.__version__, registry.cpu_target.target_context.codegen().magic_tuple()
-    package = Path(__file__).parent
-    sources = [path.read_bytes() for path in (*sorted(package.glob("*.py")), package.parent / "steps.py")]
-    return hashlib.sha256(repr(machine).encode() + b"".join(sources)).hexdigest()[:12]
+    setting = numba.__version__, _machine(), LUT_LOW, LUT_HIGH, LUT_SHIFT
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(repr(setting).encode() + b"".join(sources)).hexdigest()[:12]
 
 
 class _CheckedResult(caching.CompileResultCacheImpl):

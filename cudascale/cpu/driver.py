@@ -37,7 +37,7 @@ class Code:
     def __init__(self) -> None:
         self.data, self._tables = bytearray(), list[np.ndarray]()
 
-    def add(self, function: Kernel, picture: Samples = _SCRATCH, **settings: int | float | np.ndarray) -> None:
+    def add(self, function: Kernel, picture: Samples = _SCRATCH, /, **settings: int | float | np.ndarray) -> None:
         """An array arrives as its address, and a float as the bits of a float32."""
         words = [0] * _SETTINGS
         for index, name in enumerate(function.parameters[_COMMON:]):

@@ -5,15 +5,17 @@
 """
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from cudascale.cpu import vectors
+from cudascale.cpu import storing, vectors
 from cudascale.cpu.compiling import kernel
-from cudascale.cpu.pointwise import load_bias
+from cudascale.cpu.pointwise import finish
 from cudascale.cpu.samples import decode, stored_type
+from cudascale.cpu.storing import WRITE_AHEAD, write_block
 from cudascale.cpu.vectors import (
     F32,
     FLOATS,
@@ -22,12 +24,11 @@ from cudascale.cpu.vectors import (
     LANES,
     VECTOR_BYTES,
     Builder,
-    as_float,
     at,
-    fma,
     int32_at,
     least,
     operation,
+    prefetch,
     read,
     read_index,
     store,
@@ -65,12 +66,6 @@ def _sums(b: Builder, taps: ir.Value, terms: Terms, count: int, is_long: bool = 
         for total, run in zip(totals, sum_run(start, vectors.smaller(b, b.add(start, I64(_RUN)), taps))):
             b.store(b.fadd(b.load(total), b.fpext(run, doubles)), total)
     return [b.fptrunc(b.load(total), FLOATS) for total in totals]
-
-
-@operation()
-def _snap(b: Builder, value: ir.Value, magic: ir.Value) -> ir.Value:
-    magic = vectors.spread(b, magic, value.type.count)
-    return b.fsub(b.fadd(value, magic), magic)
 
 
 @operation(types.void)
@@ -133,19 +128,28 @@ def filter_down(sample: str, block: int, rows: int, is_gathered: bool, is_long: 
     return run
 
 
-@kernel
-def filter_across(is_long: bool) -> Callable[..., None]:
-    """Fills the tile `target` from `columns`. Then it snaps with `magic`, and applies `gain` and `bias`, if not zero."""
+def _across(is_shared: bool, is_long: bool) -> Any:
+    """An operation that makes four outputs from `columns`. If `is_shared`, all four read one window."""
 
     @operation(vectors.quad)
-    def sum_quad(b: Builder, columns: ir.Value, weights: ir.Value, offsets: ir.Value, taps: ir.Value) -> ir.Value:
-        starts = [read_index(b, offsets, output) for output in range(4)]
+    def sum_quad(
+        b: Builder, columns: ir.Value, x: ir.Value, weights: ir.Value, offsets: ir.Value, taps: ir.Value
+    ) -> ir.Value:
+        starts = [read_index(b, at(b, offsets, x, 4), 0 if is_shared else output) for output in range(4)]
 
         def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
-            column, shares = at(b, columns, tap, VECTOR_BYTES), at(b, weights, tap, 16)
+            column, shares = at(b, columns, tap, VECTOR_BYTES), at(b, at(b, weights, b.mul(x, taps), 4), tap, 16)
             return [(read(b, b.add(column, starts[i]), FLOATS), read(b, at(b, shares, i, 4), F32)) for i in range(4)]
 
         return vectors.join(b, _sums(b, taps, terms, 4, is_long))
+
+    return sum_quad
+
+
+@kernel
+def filter_across(is_shared: bool, is_long: bool) -> Callable[..., None]:
+    """Fills the tile `target` from `columns`."""
+    sum_quad = _across(is_shared, is_long)
 
     def run(
         scratch: int, _picture: int, y: int, x: int, count: int,
@@ -153,12 +157,37 @@ def filter_across(is_long: bool) -> Callable[..., None]:
         magic: int, gain: int, bias: int, bias_pitch: int, target: int,
     ) -> None:  # fmt: skip
         for i in range(0, count, 4):
-            sums = sum_quad(scratch + columns, weights + 4 * taps * (x + i), offsets + 4 * (x + i), taps)
-            if magic:
-                sums = _snap(sums, as_float(magic))
-            if bias:
-                sums = fma(sums, as_float(gain), load_bias(bias, bias_pitch, y, i))
-            store(scratch + target + i * VECTOR_BYTES, sums)
+            sums = sum_quad(scratch + columns, x + i, weights, offsets, taps)
+            store(scratch + target + i * VECTOR_BYTES, finish(sums, magic, gain, bias, bias_pitch, y, i))
+
+    return run
+
+
+@kernel
+def filter_across_and_store(sample: str, is_shared: bool) -> Callable[..., None]:
+    """`filter_across` and `store_columns` for a plane of one component. Each uses what the other leaves idle."""
+    sum_quad, size = _across(is_shared, False), SAMPLE_BYTES[sample]
+
+    @operation(types.void)
+    def store_words(b: Builder, target: ir.Value, quad: ir.Value, *coding: ir.Value) -> None:
+        values = [vectors.shuffle(b, quad, quad, range(i * LANES, (i + 1) * LANES)) for i in range(4)]
+        for word in range(size):
+            packed = storing.pack(b, sample, values[word * 4 // size : (word + 1) * 4 // size], *coding)
+            vectors.write(b, at(b, target, word, VECTOR_BYTES), packed)
+
+    def run(
+        scratch: int, picture: int, y: int, x: int, count: int,
+        columns: int, weights: int, offsets: int, taps: int, magic: int, gain: int, bias: int,
+        pitch: int, height: int, peak: int, shift: int,
+    ) -> None:  # fmt: skip
+        for start in range(0, count, VECTOR_BYTES // size):
+            target = picture + y * pitch + (x + start) * size
+            for i in range(0, least(VECTOR_BYTES // size, count - start), 4):
+                for word in range(size):
+                    prefetch(target + ((i >> 2) * size + word) * pitch + WRITE_AHEAD)
+                sums = sum_quad(scratch + columns, x + start + i, weights, offsets, taps)
+                store_words(scratch + i * size * LANES, finish(sums, magic, gain, bias, 0, y, i), peak, shift)
+            write_block(scratch, target, pitch, height - y, (count - start) * size, 0)
 
     return run
 
@@ -168,7 +197,6 @@ def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
     """Fills the tile `target` from a row of `length` bytes, in which one component's samples are `step` samples apart.
 
     Each output covers `block` pixels of its own. If that is two, `shares` has a vector of weights for each in turn.
-    The tile is finished as in `filter_across`.
     """
     stored = stored_type(sample)
     # A power of two, because LLVM loads any other number of samples piecemeal.
@@ -183,6 +211,8 @@ def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
 
         def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
             row, left = b.add(at(b, picture, b.and_(b.add(first, tap), ring), pitch), start), b.sub(length, start)
+            for line in range(0, 4 * advance, VECTOR_BYTES):
+                vectors.fetch_ahead(b, b.add(at(b, row, taps, pitch), I64(line)))
             is_last = b.icmp_signed("<", left, I64(reach))
             with b.if_then(is_last, likely=False):  # The end of a row is read from a padded copy.
                 cgutils.memset(b, vectors.pointer(b, scratch), I64(reach), 0)
@@ -199,17 +229,9 @@ def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
         sums = _sums(b, taps, terms, 4 * block)
         if block == 1:
             return vectors.join(b, sums)
-        left, right = (
-            vectors.join(
-                b,
-                [
-                    read(b, at(b, at(b, shares, x, 2 * VECTOR_BYTES), i, VECTOR_BYTES), FLOATS)
-                    for i in range(pixel, 8, 2)
-                ],
-            )
-            for pixel in (0, 1)
-        )
-        return vectors.multiply_add(b, vectors.join(b, sums[1::2]), right, b.fmul(vectors.join(b, sums[::2]), left))
+        weights = [read(b, at(b, at(b, shares, x, 2 * VECTOR_BYTES), i, VECTOR_BYTES), FLOATS) for i in range(8)]
+        left = b.fmul(vectors.join(b, sums[::2]), vectors.join(b, weights[::2]))
+        return vectors.multiply_add(b, vectors.join(b, sums[1::2]), vectors.join(b, weights[1::2]), left)
 
     def run(
         scratch: int, picture: int, y: int, x: int, count: int,
@@ -219,10 +241,6 @@ def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
         first, window = top + int32_at(offsets, y), weights + 4 * taps * y
         for i in range(0, count, 4):
             sums = sum_quad(scratch, picture, x + i, first, window, taps, pitch, ring, mask, length, shares)
-            if magic:
-                sums = _snap(sums, as_float(magic))
-            if bias:
-                sums = fma(sums, as_float(gain), load_bias(bias, bias_pitch, y, i))
-            store(scratch + target + i * VECTOR_BYTES, sums)
+            store(scratch + target + i * VECTOR_BYTES, finish(sums, magic, gain, bias, bias_pitch, y, i))
 
     return run

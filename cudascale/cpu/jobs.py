@@ -1,19 +1,19 @@
 """Turns a pass, and the layouts of its pictures, into jobs."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudascale.cpu import pointwise, sources, storing, tables
+from cudascale.cpu import filtering, pointwise, sources, storing, tables
 from cudascale.cpu.arithmetic import Arithmetic, Fill
 from cudascale.cpu.driver import Code, Job
 from cudascale.cpu.sides import Side, moved
 from cudascale.cpu.vectors import LANES
 from cudascale.layout import Plane
-from cudascale.plan import Pass
-from cudascale.steps import SLOTS, Affine
+from cudascale.plan import Input, Pass
+from cudascale.steps import SLOTS, Affine, Snap
 
 
 class Box(NamedTuple):
@@ -55,30 +55,58 @@ def divide(one: Pass, transposed: bool, constant_bars: bool) -> Iterator[tuple[P
 
 def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) -> tuple[Job, int]:
     """The job that makes `box` using scratch from `columns` on, and where that use ends."""
+    steps = [step for step in one.steps if not isinstance(step, Snap)]
+    inputs = [
+        read for read in one.inputs if not isinstance(steps[0], Affine) or steps[0].matrix[:, read.components].any()
+    ]
     in_rows = (
         not box.transposed
         and box.width >= 4 * LANES
-        and all(sources.suits_rows(read, source) for read in one.inputs)
+        and all(sources.suits_rows(read, source) for read in inputs)
         and all(map(target.is_compact, one.components))
     )
     strip, tile, fills = Code(), Code(), dict[int, Fill]()
-    for read in one.inputs:
+    is_direct = not in_rows and len(steps) == 1 and _suits_direct_store(inputs, one.components, box, target)
+
+    def add_across(is_shared: bool, is_long: bool, **settings: Any) -> None:
+        if not is_direct:
+            tile.add(filtering.filter_across(is_shared, is_long), **settings)
+            return
+        picture = moved(target.layout.components[one.components[0]], *box.corner)
+        store = filtering.filter_across_and_store(target.format.sample, is_shared)
+        tile.add(store, picture, pitch=picture.pitch, height=box.height, **_coding(target), **settings)
+
+    for read in inputs:
         if in_rows:
             fills |= sources.row_fills(tile, read, source)
         else:
-            more, columns = sources.strip_fills(strip, tile, read, source, columns)
+            more, columns = sources.strip_fills(strip, add_across, read, source, columns)
             fills |= more
     column, row = box.corner
-    arithmetic = Arithmetic(tile, fills)
-    tiles = arithmetic.run(one.steps, one.outputs, tables.Dither(column % LANES, row % LANES, box.transposed, in_rows))
+    dither = tables.Dither(column % LANES, row % LANES, box.transposed, in_rows)
+    tiles = Arithmetic(tile, fills).run(one.steps, one.outputs, dither)
     for result, output in zip(tiles, one.outputs):
         if target.format.is_float and (output.low, output.high) != (-math.inf, math.inf):
             tile.add(pointwise.clamp(), tile=result, low=float(output.low), high=float(output.high))
-    for plane in target.planes(one.components):
+    for plane in () if is_direct else target.planes(one.components):
         _add_store(tile, plane, tiles, target, one.components[plane.members[0]], box, in_rows)
     if in_rows:
         return Job(-(-box.width // LANES), box.height, 1, strip, tile), columns
     return Job(box.width, box.height, LANES, strip, tile), columns
+
+
+def _suits_direct_store(inputs: Sequence[Input], components: Sequence[int], box: Box, target: Side) -> bool:
+    """Whether one component becomes one integer plane."""
+    return (
+        [len(read.components) for read in inputs] == [len(components)] == [1]
+        and tables.table(inputs[0].x).weights.shape[1] <= filtering.LONG
+        and target.layout.components[components[0]].step == target.size
+        and not (box.transposed or target.format.is_float)
+    )
+
+
+def _coding(target: Side) -> dict[str, int]:
+    return {"peak": target.format.peak, "shift": target.format.shift}
 
 
 def copy_jobs(one: Pass, box: Box, source: Side, target: Side) -> Iterator[Job]:
@@ -101,7 +129,7 @@ def _add_store(
 ) -> None:
     picture, sample = moved(plane.samples, *box.corner), target.format.sample
     step, pitch = (picture.pitch, picture.step) if box.transposed else (picture.step, picture.pitch)
-    coding = {"peak": target.format.peak, "shift": target.format.shift, "ring": target.rings[component]}
+    coding = _coding(target) | {"ring": target.rings[component]}
     if not target.is_compact(component):
         tile = tiles[plane.members[0]]
         code.add(
@@ -117,4 +145,4 @@ def _add_store(
         shape["width"] = box.width if in_rows else box.height
     else:
         store, shape = storing.store_columns(sample), {"step": step, "pitch": pitch, "height": box.height}
-    code.add(store, picture, order=order, owned=owned, is_dense=None not in pixel, **shape, **coding)
+    code.add(store, picture, order=order, owned=owned, **shape, **coding)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 
-import numpy as np
 from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from cudascale.cpu import vectors
 from cudascale.cpu.compiling import kernel
+from cudascale.cpu.driver import TILE_BYTES
+from cudascale.cpu.samples import bits_of
 from cudascale.cpu.vectors import (
     F32,
     FLOATS,
-    I32,
     I64,
     LANES,
     QUAD_BYTES,
@@ -18,6 +20,7 @@ from cudascale.cpu.vectors import (
     WORDS,
     Builder,
     as_float,
+    at,
     at_least,
     at_most,
     float_at,
@@ -27,38 +30,42 @@ from cudascale.cpu.vectors import (
     load_quad,
     multiply,
     operation,
+    read,
     spread,
     store,
 )
 from cudascale.steps import LUT_HIGH, LUT_LOW, LUT_SHIFT
 
 
-def _interpolate(b: Builder, value: ir.Value, table: ir.Value) -> ir.Value:
-    """Looks a vector up as `steps` describes. NaN reads the first knot and comes out as NaN."""
-    bits = b.bitcast(vectors.saturate(b, value, F32(LUT_LOW), F32(LUT_HIGH)), WORDS)
-    bits = b.sub(bits, spread(b, I32(int(np.float32(LUT_LOW).view(np.int32)))))
-    index = b.lshr(bits, spread(b, I32(LUT_SHIFT)))
-    fraction = b.sitofp(b.and_(bits, spread(b, I32(2**LUT_SHIFT - 1))), FLOATS)
-    # One load fetches both knots.
-    pairs = ir.VectorType(I64, LANES)(None)
-    for lane in range(LANES):
-        knot = vectors.at(b, table, b.zext(b.extract_element(index, I32(lane)), I64), 4)
-        pairs = b.insert_element(pairs, vectors.read(b, knot, I64), I32(lane))
-    knots = b.bitcast(pairs, ir.VectorType(F32, 2 * LANES))
-    low, high = (vectors.shuffle(b, knots, knots, range(first, 2 * LANES, 2)) for first in (0, 1))
-    result = vectors.multiply_add(b, b.fsub(high, low), b.fmul(fraction, spread(b, F32(2.0**-LUT_SHIFT))), low)
-    return b.select(b.fcmp_unordered("uno", value, value), value, result)
-
-
-_look_up = operation()(_interpolate)
+def _position(b: Builder, value: ir.Value, floor: ir.Value) -> tuple[ir.Value, ir.Value]:
+    """Where values lie in a table, as `steps` describes, and which are mirrored. NaN lies at the first knot."""
+    mirrored = b.fcmp_ordered("<", value, spread(b, floor))
+    size = vectors.replace_where(b, b.select(mirrored, b.fneg(value), value), "<", F32(LUT_LOW), nan=True)
+    bits = b.bitcast(vectors.replace_where(b, size, ">", F32(LUT_HIGH)), WORDS)
+    return b.sub(bits, bits_of(LUT_LOW)), mirrored
 
 
 @operation()
-def _look_up_mirrored(b: Builder, value: ir.Value, table: ir.Value, floor: ir.Value) -> ir.Value:
-    """Values below `floor`, which is zero or minus infinity, give `-table(-value)`."""
-    mirrored = b.fcmp_ordered("<", value, spread(b, floor))
-    result = _interpolate(b, b.select(mirrored, b.fneg(value), value), table)
-    return b.select(mirrored, b.fneg(result), result)
+def _knot_index(b: Builder, value: ir.Value, floor: ir.Value) -> ir.Value:
+    return b.bitcast(b.lshr(_position(b, value, floor)[0], WORDS(LUT_SHIFT)), FLOATS)
+
+
+@operation(types.void)
+def _fetch_knots(b: Builder, table: ir.Value, indices: ir.Value, pairs: ir.Value) -> None:
+    """One load fetches the knots on both sides of a value."""
+    for lane in range(LANES):
+        pair = read(b, at(b, table, vectors.read_index(b, indices, lane), 4), I64)
+        vectors.write(b, at(b, pairs, lane, 8), pair)
+
+
+@operation()
+def _interpolate(b: Builder, value: ir.Value, floor: ir.Value, pairs: ir.Value) -> ir.Value:
+    position, mirrored = _position(b, value, floor)
+    fraction = b.sitofp(b.and_(position, WORDS(2**LUT_SHIFT - 1)), FLOATS)
+    knots = [read(b, at(b, pairs, half, VECTOR_BYTES), FLOATS) for half in (0, 1)]
+    low, high = (vectors.shuffle(b, knots[0], knots[1], range(first, 2 * LANES, 2)) for first in (0, 1))
+    result = vectors.multiply_add(b, b.fsub(high, low), b.fmul(fraction, FLOATS(2.0**-LUT_SHIFT)), low)
+    return b.select(b.fcmp_unordered("uno", value, value), value, b.select(mirrored, b.fneg(result), result))
 
 
 @operation()
@@ -67,11 +74,34 @@ def _divide_visible(b: Builder, value: ir.Value, alpha: ir.Value, gate: ir.Value
     return b.select(hidden, FLOATS(None), b.fdiv(value, alpha))
 
 
-@operation(vectors.quad)
-def load_bias(b: Builder, bias: ir.Value, pitch: ir.Value, y: ir.Value, index: ir.Value) -> ir.Value:
+def _read_bias(b: Builder, bias: ir.Value, pitch: ir.Value, y: ir.Value, index: ir.Value) -> ir.Value:
     """What to add to four vectors of a tile, from a `tables.Bias`."""
-    row = vectors.at(b, bias, b.and_(y, I64(LANES - 1)), pitch)
-    return vectors.read(b, vectors.at(b, row, b.and_(index, I64(LANES - 1)), VECTOR_BYTES), vectors.QUAD)
+    row = at(b, bias, b.and_(y, I64(LANES - 1)), pitch)
+    return read(b, at(b, row, b.and_(index, I64(LANES - 1)), VECTOR_BYTES), vectors.QUAD)
+
+
+_load_bias = operation(vectors.quad)(_read_bias)
+
+
+@operation()
+def finish(b: Builder, sums: ir.Value, magic: ir.Value, gain: ir.Value, *bias: ir.Value) -> ir.Value:
+    """The first steps on a quad: it snaps if there is a `magic`, then applies `gain` and the bias if there is one."""
+    result = cgutils.alloca_once_value(b, sums)
+    with b.if_then(b.icmp_unsigned("!=", magic, I64(0))):
+        magics = spread(b, vectors.float_from_bits(b, magic), sums.type.count)
+        b.store(b.fsub(b.fadd(sums, magics), magics), result)
+    with b.if_then(b.icmp_unsigned("!=", bias[0], I64(0))):
+        b.store(vectors.multiply_add(b, b.load(result), vectors.float_from_bits(b, gain), _read_bias(b, *bias)), result)
+    return b.load(result)
+
+
+@kernel
+def snap() -> Callable[..., None]:
+    def run(scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, magic: int) -> None:
+        for i in range(scratch, scratch + count * VECTOR_BYTES, QUAD_BYTES):
+            store(i + tile, finish(load_quad(i + tile), magic, 0, 0, 0, 0, 0))
+
+    return run
 
 
 @kernel
@@ -83,7 +113,7 @@ def combine() -> Callable[..., None]:
         sources: int, gains: int, terms: int, bias: int, bias_pitch: int, target: int,
     ) -> None:  # fmt: skip
         for i in range(0, count, 4):
-            total = load_bias(bias, bias_pitch, y, i)
+            total = _load_bias(bias, bias_pitch, y, i)
             for term in range(terms):
                 total = fma(
                     load_quad(scratch + int32_at(sources, term) + i * VECTOR_BYTES), float_at(gains, term), total
@@ -104,41 +134,39 @@ def clamp() -> Callable[..., None]:
 
 @kernel
 def curve() -> Callable[..., None]:
+    """Values below `floor`, which is zero or minus infinity, give `-table(-value)`.
+
+    Three short loops through the start of scratch run twice as fast as one that waits for each look-up.
+    """
+
     def run(scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, table: int, floor: int) -> None:
-        for i in range(scratch, scratch + count * VECTOR_BYTES, VECTOR_BYTES):
-            store(i + tile, _look_up_mirrored(load(i + tile), table, as_float(floor)))
+        values, pairs, size = scratch + tile, scratch + TILE_BYTES, count * VECTOR_BYTES
+        for i in range(0, size, VECTOR_BYTES):
+            store(scratch + i, _knot_index(load(values + i), as_float(floor)))
+        for i in range(0, size, VECTOR_BYTES):
+            _fetch_knots(table, scratch + i, pairs + 2 * i)
+        for i in range(0, size, VECTOR_BYTES):
+            store(values + i, _interpolate(load(values + i), as_float(floor), pairs + 2 * i))
 
     return run
 
 
 @kernel
-def gain() -> Callable[..., None]:
-    """Multiplies three tiles by what `table` gives for their weighted sum, or their maximum if `weights` is null."""
-
+def largest() -> Callable[..., None]:
     def run(
-        scratch: int, _picture: int, _y: int, _x: int, count: int,
-        first: int, second: int, third: int, table: int, weights: int,
-    ) -> None:  # fmt: skip
+        scratch: int, _picture: int, _y: int, _x: int, count: int, first: int, second: int, third: int, target: int
+    ) -> None:
         for i in range(scratch, scratch + count * VECTOR_BYTES, VECTOR_BYTES):
-            red, green, blue = load(i + first), load(i + second), load(i + third)
-            if weights:
-                level = multiply(red, float_at(weights, 0))
-                level = fma(blue, float_at(weights, 2), fma(green, float_at(weights, 1), level))
-            else:
-                level = at_least(at_least(red, green), blue)
-            factor = _look_up(level, table)
-            store(i + first, multiply(red, factor))
-            store(i + second, multiply(green, factor))
-            store(i + third, multiply(blue, factor))
+            store(i + target, at_least(at_least(load(i + first), load(i + second)), load(i + third)))
 
     return run
 
 
 @kernel
 def weigh() -> Callable[..., None]:
-    def run(scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, alpha: int) -> None:
+    def run(scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, factor: int) -> None:
         for i in range(scratch, scratch + count * VECTOR_BYTES, QUAD_BYTES):
-            store(i + tile, multiply(load_quad(i + tile), load_quad(i + alpha)))
+            store(i + tile, multiply(load_quad(i + tile), load_quad(i + factor)))
 
     return run
 

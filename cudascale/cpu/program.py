@@ -1,5 +1,6 @@
 """A plan bound to the layouts of its pictures, ready to run on any addresses."""
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,22 +10,23 @@ from cudascale.cpu.arithmetic import TILES_END
 from cudascale.cpu.bands import Bands, share
 from cudascale.cpu.driver import Job, Rows
 from cudascale.cpu.sides import Side
+from cudascale.filters import Axis
 from cudascale.layout import Layout
-from cudascale.plan import Picture, Plan, Stage
+from cudascale.plan import Pass, Picture, Plan, Stage
 
-# Work is counted in pixels read and written. Less than a task's worth is done before another thread would wake.
+# Work is counted in samples read and written. A task's worth takes a few times as long as waking a thread.
 _TASK = 1 << 20
 
 Addresses = Sequence[int]
 
 
 class Program:
-    """Nothing in it changes in a call, so any number of threads may run it at once."""
+    """A call writes only to its target and its thread's scratch, so any number of threads may run one at once."""
 
     def __init__(self, plan: Plan, source: Layout, target: Layout) -> None:
         first, last = plan.stages[0], plan.stages[-1]
         self._batch = source.batch
-        self._work = sum(picture.width * picture.height for picture in (first.source, last.target))
+        self._work = sum(_work(one) for stage in plan.stages for one in stage.passes)
         # The kernels' list of buffers is scratch, then the source's, then the target's.
         self._sources, self._targets = (1 + max(one.buffer for one in side.components) for side in (source, target))
         self._pack = struct.Struct(f"{1 + self._sources + self._targets}Q").pack
@@ -95,6 +97,16 @@ def run_all(calls: Sequence[tuple[Program, Addresses, Addresses]]) -> None:
             last = min(first + together, program._batch)
             tasks += [partial(program._run, source, target, first, last, part, parts) for part in range(parts)]
     threads.spread(tasks, count)
+
+
+def _work(one: Pass) -> int:
+    """Nearest skips most of a picture that it shrinks, so no more samples count than the taps could reach."""
+
+    def reached(axis: Axis) -> int:
+        return min(axis.size, math.ceil(2 * axis.filter.reach(abs(axis.step)) * axis.count))
+
+    reads = sum(reached(read.x) * reached(read.y) * len(read.components) for read in one.inputs)
+    return reads + one.inputs[0].x.outputs * one.inputs[0].y.outputs * len(one.components)
 
 
 def _side(picture: Picture, layout: Layout, first_buffer: int) -> Side:

@@ -1,5 +1,6 @@
 """Chooses the kernels that read and filter the inputs of a pass."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -17,11 +18,14 @@ from cudascale.plan import Input
 # The next strip's samples are prefetched if they are sure to stay in the second-level cache, else the next chunk's.
 _PREFETCHED_BYTES = 256 << 10
 
+# Adds the instruction that filters across, given `is_shared`, `is_long` and the settings.
+AddAcross = Callable[..., None]
+
 
 def down_table(read: Input, source: Side) -> Table:
     """Pairs of rows share their loads, except where the zero weights that this adds could spread a NaN."""
     table = tables.table(read.y)
-    return table if source.may_hold_nan or table.weights.shape[1] == 1 else tables.in_pairs(read.y)
+    return table if source.may_hold_nan or table.weights.shape[1] == 1 else tables.grouped(read.y, 2)
 
 
 def suits_rows(read: Input, source: Side) -> bool:
@@ -46,18 +50,15 @@ def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
     return fills
 
 
-def strip_fills(strip: Code, tile: Code, read: Input, source: Side, columns: int) -> tuple[dict[int, Fill], int]:
+def strip_fills(strip: Code, add: AddAcross, read: Input, source: Side, columns: int) -> tuple[dict[int, Fill], int]:
     """Also returns where in scratch the transposed strip ends, given that it starts at `columns`."""
+    taps = tables.table(read.x).weights.shape[1]
     # Gathering is slow, but pays where single taps skip most columns.
-    is_picked = tables.table(read.x).weights.shape[1] == 1 and abs(read.x.step) > 3
-    weights, offsets = tables.in_quads(read.x, is_picked)
-    across = partial(
-        tile.add,
-        filtering.filter_across(weights.shape[1] > filtering.LONG),
-        weights=weights,
-        offsets=offsets,
-        taps=weights.shape[1],
-    )
+    is_picked = taps == 1 and abs(read.x.step) > 3
+    # Loads are the limit. A tap of four outputs takes eight, or five if they share a window.
+    is_shared = not source.may_hold_nan and taps <= filtering.LONG and 5 * tables.span(read.x, 4) < 8 * taps
+    weights, offsets = tables.in_quads(read.x, is_shared, is_picked)
+    across = partial(add, is_shared, taps > filtering.LONG, weights=weights, offsets=offsets, taps=weights.shape[1])
     fills: dict[int, Fill] = {}
     for plane in source.planes(read.components):
         _add_filter_down(strip, read, plane, source, is_picked, columns)

@@ -1,10 +1,10 @@
 """Kernels that write finished tiles to the target, and never a byte that is not one of their own samples.
 
 `order` lists where in scratch each sample of a tile's pixels is, in the order in which they lie in the target.
-`owned` is non-zero for each byte of those pixels that may be written.
+`owned` is non-zero for each byte of those pixels that may be written, or is null if all may be.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
@@ -16,7 +16,7 @@ from cudascale.cpu.samples import encode, stored_type
 from cudascale.cpu.vectors import (
     FLOATS,
     I8,
-    I32,
+    I64,
     LANES,
     VECTOR_BYTES,
     Builder,
@@ -26,52 +26,70 @@ from cudascale.cpu.vectors import (
     prefetch,
     read,
     read_index,
-    transpose,
+    store,
     write,
 )
 from cudascale.formats import SAMPLE_BYTES
 
 _BYTES = ir.VectorType(I8, VECTOR_BYTES)
-_BLOCK_BYTES = LANES * VECTOR_BYTES
+WRITE_AHEAD = 2 * VECTOR_BYTES  # how far along its rows the target is prefetched
+
+
+def pack(b: Builder, sample: str, values: Sequence[ir.Value], *coding: ir.Value) -> ir.Value:
+    """Encodes as many vectors as fit side by side in one vector of words. That leaves fewer to transpose."""
+    word = vectors.WORDS(None)
+    for index, value in enumerate(values):
+        word = b.or_(word, b.shl(encode(b, sample, value, *coding), vectors.WORDS(32 // len(values) * index)))
+    return word
 
 
 @operation(types.void)
-def _copy_owned(b: Builder, source: ir.Value, target: ir.Value, owned: ir.Value, count: ir.Value) -> None:
-    """Copies those of the first `count` bytes of a vector that are owned."""
-    mask = b.and_(
-        b.icmp_unsigned("!=", read(b, owned, _BYTES), _BYTES(None)), vectors.first_lanes(b, count, VECTOR_BYTES)
-    )
-    vectors.write_masked(b, target, read(b, source, _BYTES), mask)
+def write_block(b: Builder, *values: ir.Value) -> None:
+    """Transposes the 16 vectors of words at the start of scratch into `rows` rows that have `left` bytes left."""
+    scratch, target, pitch, rows, left, owned = values
+    has_gaps, spare = b.icmp_unsigned("!=", owned, I64(0)), b.add(scratch, I64(LANES * VECTOR_BYTES))
+    is_cut = b.or_(b.icmp_signed("<", rows, I64(LANES)), b.icmp_signed("<", left, I64(VECTOR_BYTES)))
+    is_partial = b.or_(has_gaps, is_cut)
+    first, stride = b.select(is_partial, spare, target), b.select(is_partial, I64(VECTOR_BYTES), pitch)
+    for row, value in vectors.transposed(b, scratch, VECTOR_BYTES):
+        write(b, at(b, first, row, stride), value)
+    with b.if_then(is_partial):
+        mask = _writable(b, _BYTES, owned, left)
+        with vectors.loop(b, I64(0), vectors.smaller(b, rows, I64(LANES))) as row:
+            vectors.write_masked(b, at(b, target, row, pitch), read(b, at(b, spare, row, VECTOR_BYTES), _BYTES), mask)
+
+
+def _writable(b: Builder, kind: ir.VectorType, owned: ir.Value, count: ir.Value) -> ir.Value:
+    """A mask of those of the first `count` lanes that are owned."""
+    marks = cgutils.alloca_once_value(b, vectors.spread(b, kind.element(1), kind.count))
+    with b.if_then(b.icmp_unsigned("!=", owned, I64(0))):
+        b.store(read(b, owned, kind), marks)
+    return b.and_(b.icmp_unsigned("!=", b.load(marks), kind(None)), vectors.first_lanes(b, count, kind.count))
 
 
 @kernel
 def store_columns(sample: str) -> Callable[..., None]:
-    """For vectors that run down the target. Packing samples into words first leaves fewer vectors to transpose."""
-    size = SAMPLE_BYTES[sample]
+    """For vectors that run down the target."""
+    per_word = 4 // SAMPLE_BYTES[sample]
 
-    @operation(types.void)
-    def pack_word(b: Builder, target: ir.Value, scratch: ir.Value, order: ir.Value, *coding: ir.Value) -> None:
-        word = vectors.WORDS(None)
-        for index in range(4 // size):
-            bits = encode(b, sample, read(b, b.add(scratch, read_index(b, order, index)), FLOATS), *coding)
-            word = b.or_(word, b.shl(bits, vectors.spread(b, I32(8 * size * index))))
-        write(b, target, word)
+    @operation(vectors.vector)
+    def pack_word(b: Builder, scratch: ir.Value, order: ir.Value, *coding: ir.Value) -> ir.Value:
+        values = [read(b, b.add(scratch, read_index(b, order, index)), FLOATS) for index in range(per_word)]
+        return b.bitcast(pack(b, sample, values, *coding), FLOATS)
 
     def run(
         scratch: int, picture: int, y: int, x: int, count: int,
-        step: int, pitch: int, ring: int, height: int, order: int, owned: int, is_dense: int, peak: int, shift: int,
+        step: int, pitch: int, ring: int, height: int, order: int, owned: int, peak: int, shift: int,
     ) -> None:  # fmt: skip
-        corner, rows = picture + (y & ring) * pitch + x * step, least(LANES, height - y)
         for start in range(0, count * step, VECTOR_BYTES):
+            target = picture + (y & ring) * pitch + x * step + start
             for word in range(LANES):
-                prefetch(corner + word * pitch + start + 2 * VECTOR_BYTES)
-                pack_word(scratch + word * VECTOR_BYTES, scratch, order + (start + 4 * word) * (4 // size), peak, shift)
-            left = count * step - start
-            is_whole = is_dense & (rows == LANES) & (left >= VECTOR_BYTES)
-            target, target_pitch = (corner + start, pitch) if is_whole else (scratch + _BLOCK_BYTES, VECTOR_BYTES)
-            transpose(scratch, VECTOR_BYTES, target, target_pitch)
-            for row in range(0 if is_whole else rows):
-                _copy_owned(target + row * VECTOR_BYTES, corner + start + row * pitch, owned + start, left)
+                prefetch(target + word * pitch + WRITE_AHEAD)
+                store(
+                    scratch + word * VECTOR_BYTES,
+                    pack_word(scratch, order + (start + 4 * word) * per_word, peak, shift),
+                )
+            write_block(scratch, target, pitch, height - y, count * step - start, owned + start if owned else 0)
 
     return run
 
@@ -84,29 +102,30 @@ def store_rows(sample: str, channels: int) -> Callable[..., None]:
 
     @operation(types.void)
     def store_pixels(b: Builder, *values: ir.Value) -> None:
-        target, column, order, owned, is_whole, count, *coding = values
+        target, ahead, column, order, owned, count, *coding = values
+        for line in range(0, pixels.count * size, VECTOR_BYTES):
+            vectors.fetch_ahead(b, b.add(b.add(target, ahead), I64(line)))
         tiles = [read(b, b.add(column, read_index(b, order, channel)), FLOATS) for channel in range(channels)]
         parts = [b.trunc(encode(b, sample, tile, *coding), stored) for tile in tiles]
         planar = vectors.join(b, parts + parts[:1] * (channels == 3))
         packed = vectors.shuffle(b, planar, planar, (i % channels * LANES + i // channels for i in range(pixels.count)))
-        with b.if_else(b.trunc(is_whole, cgutils.bool_t)) as (whole, partial):
+        is_whole = b.and_(b.icmp_unsigned("==", owned, I64(0)), b.icmp_signed(">=", count, I64(pixels.count)))
+        with b.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
                 write(b, target, packed)
             with partial:
-                mask = b.icmp_unsigned("!=", read(b, owned, pixels), pixels(None))
-                vectors.write_masked(b, target, packed, b.and_(mask, vectors.first_lanes(b, count, pixels.count)))
+                vectors.write_masked(b, target, packed, _writable(b, pixels, owned, count))
 
     def run(
         scratch: int, picture: int, y: int, x: int, count: int,
         x_bytes: int, y_bytes: int, ring: int, width: int, transposed: int,
-        order: int, owned: int, is_dense: int, peak: int, shift: int,
+        order: int, owned: int, peak: int, shift: int,
     ) -> None:  # fmt: skip
+        ahead = WRITE_AHEAD if transposed else y_bytes
         for i in range(count):
             target = picture + (x + i) * x_bytes + (y & ring) * y_bytes
             left = width - (y if transposed else (x + i) * LANES)
-            prefetch(target + 4 * VECTOR_BYTES)
-            is_whole = is_dense & (left >= LANES)
-            store_pixels(target, scratch + i * VECTOR_BYTES, order, owned, is_whole, left * channels, peak, shift)
+            store_pixels(target, ahead, scratch + i * VECTOR_BYTES, order, owned, left * channels, peak, shift)
 
     return run
 

@@ -1,7 +1,8 @@
 """The constant arrays that kernels read, laid out for them and shared among programs."""
 
+import math
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +36,8 @@ def _shared[**Key, Value](make: Callable[Key, Value]) -> Callable[Key, Value]:
 
 def _padded(array: np.ndarray, multiple: int) -> np.ndarray:
     """Repeats the last entry."""
-    return array.take(np.arange(len(array) + -len(array) % multiple), axis=0, mode="clip")
+    missing = -len(array) % multiple
+    return np.concatenate([array, *[array[-1:]] * missing]) if missing else array
 
 
 def aligned(size: int) -> NDArray[np.uint8]:
@@ -51,27 +53,37 @@ def table(axis: Axis) -> Table:
     return Table(weights, offsets)
 
 
+def span(axis: Axis, group: int) -> int:
+    """At most how many samples the windows of `group` neighbouring outputs cover."""
+    return table(axis).weights.shape[1] + math.ceil((group - 1) * abs(axis.step))
+
+
 @_shared
-def in_pairs(axis: Axis) -> Table:
-    """Gives each two outputs one window, so that its samples are loaded once. The weights are [pair][tap][2]."""
-    weights, offsets = (_padded(array, 2) for array in table(axis))
+def grouped(axis: Axis, group: int) -> Table:
+    """Gives each `group` outputs one window, so that its samples are loaded once. Weights are [group][tap][output]."""
+    weights, offsets = (_padded(array, group) for array in table(axis))
     outputs, taps = weights.shape
-    span = taps + int(np.abs(offsets[::2] - offsets[1::2]).max())
-    first = np.minimum(np.minimum(offsets[::2], offsets[1::2]), axis.size - span).repeat(2)
-    output = np.arange(outputs)
-    paired = np.zeros((outputs // 2, span, 2), np.float32)
-    starts = output // 2 * (2 * span) + output % 2 + 2 * (offsets - first)
-    paired.ravel()[np.add.outer(starts, np.arange(0, 2 * taps, 2))] = weights
-    return Table(paired, first)
+    first = reduce(np.minimum, (offsets[member::group] for member in range(group))).repeat(group)
+    width = taps + int((offsets - first).max())
+    first = np.minimum(first, axis.size - width)
+    shared = np.zeros((outputs, width), np.float32)
+    shared.ravel()[np.add.outer(np.arange(taps), np.arange(0, shared.size, width) + offsets - first)] = weights.T
+    return Table(_interleaved(shared, group), first)
+
+
+def _interleaved(weights: NDArray[np.float32], group: int) -> NDArray[np.float32]:
+    return weights.reshape(len(weights) // group, group, -1).transpose(0, 2, 1).copy()
 
 
 @_shared
-def in_quads(axis: Axis, is_picked: bool) -> Table:
+def in_quads(axis: Axis, is_shared: bool, is_picked: bool) -> Table:
     """Weights as [quad][tap][4], and offsets in bytes. If `is_picked`, only the columns that are used are there."""
-    weights, offsets = (_padded(array, 4) for array in table(axis))
-    if is_picked:
-        offsets = _padded(np.arange(axis.outputs, dtype=np.int32), 4)
-    return Table(weights.reshape(len(weights) // 4, 4, -1).transpose(0, 2, 1).copy(), offsets * VECTOR_BYTES)
+    if is_shared:
+        weights, offsets = grouped(axis, 4)
+        return Table(weights, offsets * VECTOR_BYTES)
+    weights, offsets = table(axis)
+    offsets = np.arange(axis.outputs, dtype=np.int32) if is_picked else offsets
+    return Table(_interleaved(_padded(weights, 4), 4), _padded(offsets, 4) * VECTOR_BYTES)
 
 
 def is_unchanged(axis: Axis) -> bool:
@@ -93,7 +105,7 @@ def halving(axis: Axis) -> NDArray[np.float32] | None:
         return None
     weights = weights.copy()
     weights[-1] = np.roll(weights[-1], late[-1])
-    return _padded(weights, 4 * LANES).reshape(-1, LANES, 2).transpose(0, 2, 1).copy()
+    return _interleaved(_padded(weights, 4 * LANES), LANES)
 
 
 @_shared
@@ -144,7 +156,8 @@ def bias(offset: float, dither: Dither | None) -> Bias:
 
 
 @lru_cache(256)
-def interleaving(tiles: tuple[int | None, ...], size: int) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+def interleaving(tiles: tuple[int | None, ...], size: int) -> tuple[NDArray[np.int32], NDArray[np.uint8] | int]:
     """The `order` and `owned` of the storing kernels, from the tile of each channel of a pixel; None is a gap."""
     order = np.add.outer(np.arange(TILE) * VECTOR_BYTES, [tile or 0 for tile in tiles]).astype(np.int32)
-    return order, np.tile(np.repeat(np.array([tile is not None for tile in tiles], np.uint8), size), TILE)
+    owned = np.tile(np.repeat(np.array([tile is not None for tile in tiles], np.uint8), size), TILE)
+    return order, owned if None in tiles else 0

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from llvmlite.ir import IRBuilder as Builder
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -19,7 +20,6 @@ LANES = 16
 VECTOR_BYTES = 4 * LANES
 QUAD_BYTES = 4 * VECTOR_BYTES
 
-Builder = ir.IRBuilder
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 FLOATS, QUAD, WORDS = ir.VectorType(F32, LANES), ir.VectorType(F32, 4 * LANES), ir.VectorType(I32, LANES)
 
@@ -85,6 +85,10 @@ def read_index(b: Builder, table: ir.Value, index: ir.Value | int) -> ir.Value:
     return b.sext(read(b, at(b, table, index, 4), I32), I64)
 
 
+def float_from_bits(b: Builder, bits: ir.Value) -> ir.Value:
+    return b.bitcast(b.trunc(bits, I32), F32)
+
+
 def shuffle(b: Builder, first: ir.Value, second: ir.Value, order: Iterable[int]) -> ir.Value:
     lanes = [int(lane) for lane in order]
     return b.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
@@ -117,11 +121,6 @@ def replace_where(b: Builder, value: ir.Value, comparison: str, limit: ir.Value,
     if nan:
         return b.select(b.fcmp_ordered({"<": ">", ">": "<"}[comparison], value, limit), value, limit)
     return b.select(b.fcmp_ordered(comparison, value, limit), limit, value)
-
-
-def saturate(b: Builder, value: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-    """Clamps, and turns NaN into `low`."""
-    return replace_where(b, replace_where(b, value, "<", low, nan=True), ">", high, nan=True)
 
 
 def write_masked(b: Builder, address: ir.Value, value: ir.Value, mask: ir.Value) -> None:
@@ -181,9 +180,7 @@ store = operation(types.void)(write)
 int32_at = operation(types.int64)(read_index)
 int64_at = operation(types.int64)(lambda b, table, index: read(b, at(b, table, index, 8), I64))
 float_at = operation(types.float32)(lambda b, table, index: read(b, at(b, table, index, 4), F32))
-as_float = operation(types.float32)(lambda b, bits: b.bitcast(b.trunc(bits, I32), F32))
-add = operation()(lambda b, value, other: b.fadd(value, spread(b, other, value.type.count)))
-subtract = operation()(lambda b, value, other: b.fsub(value, spread(b, other, value.type.count)))
+as_float = operation(types.float32)(float_from_bits)
 multiply = operation()(lambda b, value, other: b.fmul(value, spread(b, other, value.type.count)))
 fma = operation()(multiply_add)
 at_least = operation()(lambda b, value, low: replace_where(b, value, "<", low))
@@ -193,9 +190,3 @@ least = operation()(smaller)
 
 
 prefetch = operation(types.void)(fetch_ahead)
-
-
-@operation(types.void)
-def transpose(b: Builder, source: ir.Value, source_pitch: ir.Value, target: ir.Value, target_pitch: ir.Value) -> None:
-    for row, value in transposed(b, source, source_pitch):
-        write(b, at(b, target, row, target_pitch), value)
