@@ -71,6 +71,6 @@ struct General {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(WARPS * 32) resample(const __grid_constant__ Launch launch) {
+extern "C" __global__ void __launch_bounds__(WARPS * 32) resample(const IN_PLACE Launch launch) {
     dispatch<General, KINDS>(launch);
 }

@@ -54,6 +54,7 @@ struct Input {
 // Where the tensor-core kernel keeps one input in shared memory.
 struct Buffers {
     int rows, row_pitch;  // source rows in flight
+    int partial;          // sums on their way between the warps that share a tile
     int kept, kept_mask;  // horizontally filtered chunks that the next tile needs too
 };
 
@@ -62,7 +63,7 @@ struct Pass {
     Input inputs[INPUTS];
     Buffers buffers[INPUTS];
     Strides target[4];
-    const float *tables[6];  // of the steps, in order
+    const float4 *tables[6]; // of the steps, in order
     float constants[CONSTANTS];
     float low[4], high[4], background[4];
     int kind;                     // its place in KINDS

@@ -135,22 +135,25 @@ INLINE void store_pixel(const Work &work, int x, int y, Pixel &v) {
     }
 }
 
+template <class Kernel>
+INLINE void run_block(const Launch &launch, const Pass &pass, int index, int item, u32 tile) {
+    const Input *inputs = RAGGED ? launch.items + (item * PASSES + index) * INPUTS : pass.inputs;
+    const int x = tile % pass.blocks_x * pass.tile_width, y = tile / pass.blocks_x * pass.tile_height;
+    Kernel{}.run(Work{pass, inputs, launch.dither, item, x, y});
+}
+
 // Blocks are numbered along a row of tiles, then down, then through the passes, then through the batch. Blocks that
 // run together thus read neighbouring memory.
 template <template <class> class Kernel, class... Kinds>
 INLINE void dispatch(const Launch &launch) {
     const int item = blockIdx.x / u32(launch.blocks_per_item), block = blockIdx.x % u32(launch.blocks_per_item);
-    int index = 0;
+    int index = 0, kind = 0;
     UNROLL for (int p = 1; p < PASSES; p++) index += block >= launch.passes[p].first_block;
-    const auto run = [&](auto kernel, const Pass &pass) {
-        const Input *inputs = RAGGED ? launch.items + (item * PASSES + index) * INPUTS : pass.inputs;
-        const u32 tile = block - pass.first_block;
-        const int x = tile % pass.blocks_x * pass.tile_width, y = tile / pass.blocks_x * pass.tile_height;
-        kernel.run(Work{pass, inputs, launch.dither, item, x, y});
-    };
+    const int wanted = launch.passes[index].kind, tile = block - launch.passes[index].first_block;
     // Where each pass is a kind of its own, its parameters are at fixed addresses and cost no registers.
     constexpr bool DISTINCT = sizeof...(Kinds) == PASSES;
-    int kind = 0;
-    ((launch.passes[index].kind == kind ? run(Kernel<Kinds>{}, launch.passes[DISTINCT ? kind : index]) : void(), kind++),
+    ((kind == wanted ? run_block<Kernel<Kinds>>(launch, launch.passes[DISTINCT ? kind : index], index, item, tile)
+                     : void(),
+      kind++),
      ...);
 }

@@ -11,6 +11,12 @@ using i64 = long long;
 #define NO_UNROLL _Pragma("unroll 1")
 #define OFFSET_OF(TYPE, FIELD) __INTADDR__(&((TYPE *)0)->FIELD)
 
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__  // An argument whose address is taken is then not copied for each thread.
+#else
+#define IN_PLACE
+#endif
+
 extern __shared__ __align__(128) u8 shared[];
 
 // Shared memory by 32-bit address. Hiding where the base came from stops the compiler from deriving it again, out of

@@ -16,7 +16,7 @@ struct Results {
 
     const Work &work;
     const int x, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-    const u32 patch = shared_base() + work.pass.staging + threadIdx.x / 32 * Out::PLANES * ROWS * PITCH;
+    const u32 patch = shared_base() + work.pass.staging + threadIdx.x / 32 / SPLIT * Out::PLANES * ROWS * PITCH;
     u8 *corners[Out::PLANES];  // where the next patch goes
 
     INLINE Results(const Work &work, int x) : work(work), x(x) {
@@ -84,15 +84,16 @@ struct Results {
 
     INLINE void copy_out(int p, int left, int top, int columns) {
         u8 *to = corners[p];
-        const i64 pitch = work.pass.target[p].pitch;
+        const int pitch = work.pass.target[p].pitch;  // The host has checked that a patch spans under 2 GiB.
         corners[p] += TRANSPOSED ? LINE : 16 * pitch;
         const u32 from = patch + p * ROWS * PITCH;
         const int rows = min(work.result().dst_height - top, ROWS);
         const int bytes = min(work.result().dst_width - left, columns) * PIXEL;
-        if (((u32(u64(to)) | u32(pitch) | bytes) & 15) == 0) {
+        if (((u32(u64(to)) | pitch | bytes) & 15) == 0) {
             UNROLL for (int first = 0; first < ROWS * LINE / 16; first += 32) {
-                const u32 row = u32(first + lane) / (LINE / 16), at = u32(first + lane) % (LINE / 16) * 16;
-                if (row < rows && at < bytes) __stcs((uint4 *)(to + row * pitch + at), *shared_at<uint4>(from + row * PITCH + at));
+                const int row = u32(first + lane) / (LINE / 16), at = u32(first + lane) % (LINE / 16) * 16;
+                const uint4 piece = *shared_at<uint4>(from + (ROWS * LINE % 512 ? row % ROWS : row) * PITCH + at);
+                if (row < rows && at < bytes) __stcs((uint4 *)(to + (row * pitch + at)), piece);
             }
         } else {
             copy_out_unaligned(to, pitch, from, rows, bytes);
@@ -100,7 +101,7 @@ struct Results {
     }
 
     // Stores the whole words that each row covers, and then the bytes at its ends.
-    INLINE void copy_out_unaligned(u8 *first_row, i64 pitch, u32 from, int rows, int bytes) const {
+    INLINE void copy_out_unaligned(u8 *first_row, int pitch, u32 from, int rows, int bytes) const {
         constexpr int LANES = LINE >= 48 ? 16 : LINE >= 32 ? 8 : 4;
         const auto head_of = [&](const u8 *to) { return TARGET_BYTES == 4 ? 0 : int(-u64(to) & 3); };
         u8 *to = first_row + lane / LANES * pitch + lane % LANES * 4;
@@ -114,7 +115,7 @@ struct Results {
                 if (at + 4 <= room) *(u32 *)(to + head + at) = value;
             }
         }
-        if (TARGET_BYTES == 4 || ((u32(u64(first_row)) | u32(pitch) | bytes) & 3) == 0) return;
+        if (TARGET_BYTES == 4 || ((u32(u64(first_row)) | pitch | bytes) & 3) == 0) return;
         UNROLL for (int first = 0; first < ROWS; first += 8) {
             u8 *to = first_row + (first + g) * pitch;
             const u8 *line = shared_at<u8>(from + (first + g) * PITCH);

@@ -8,9 +8,10 @@
 constexpr bool WIDE = SOURCE_DEPTH > 10;
 constexpr float CENTRE = SOURCE_IS_FLOAT ? 0 : WIDE ? 128 : 1 << (SOURCE_DEPTH - 1);
 constexpr float UNIT = SOURCE_IS_FLOAT ? 1 : 1 << (SOURCE_SHIFT + (WIDE ? SOURCE_DEPTH - 8 : 0));
-// The half whose bits are 0x6400 | code is 1024 + code. With one term, the sum starts at minus this excess instead.
+// The half whose bits are 0x6400 | code is 1024 + code. Where a warp's weights sum to one and are single halves, the
+// sum starts at minus this excess; otherwise it is taken off each sample.
 constexpr u32 HALVES_1024 = 0x64006400;
-constexpr float EXCESS = TERMS == 1 ? 1024 + CENTRE : 0;
+constexpr float EXCESS = TERMS == 1 && SPLIT == 1 ? 1024 + CENTRE : 0;
 // Values that went through `Before` are near 0 to 1. This lifts the darkest clear of a half's denormals.
 constexpr float LIFT = TERMS == 2 ? 256 : 1;
 
@@ -140,7 +141,7 @@ struct Rows {
                 terms[1] = subtract_halves(__byte_perm(top, 0x44004400, 0x5250), 0x44004400);
             }
         }
-        if (!SOURCE_IS_FLOAT && TERMS > 1) terms[0] = subtract_halves(terms[0], HALVES_1024 + u32(CENTRE) * 0x10001);
+        if (!SOURCE_IS_FLOAT && !EXCESS) terms[0] = subtract_halves(terms[0], HALVES_1024 + u32(CENTRE) * 0x10001);
     }
 
     // The lane's four pixels of row g + 8 * half, `step` times 16 pixels on from the byte `column` of a chunk.
@@ -171,7 +172,7 @@ struct Rows {
     }
 
     // The filtered value for which a finished sum stands, if the sum began at START.
-    static constexpr float START = RAW && TERMS == 1 && UNIT == 1 ? CENTRE : 0;
+    static constexpr float START = RAW && EXCESS && UNIT == 1 ? CENTRE : 0;
     static INLINE float value(float sum) {
         if (!RAW) return sum * (1 / LIFT);
         return UNIT == 1 && START == CENTRE ? sum : fmaf(sum, UNIT, CENTRE * UNIT);

@@ -5,17 +5,18 @@ using Pixel = float[SLOTS];
 
 struct Operands {
     const float *constants;
-    const float *const *tables;
+    const float4 *const *tables;
 
     INLINE float constant() { return *constants++; }
-    INLINE const float *table() { return *tables++; }
+    INLINE const float4 *table() { return *tables++; }
 };
 
-INLINE float look_up(const float *table, float x) {
-    const int position = __float_as_int(fminf(fmaxf(x, LUT_LOW), LUT_HIGH)) - __float_as_int(LUT_LOW);
-    const float *knot = table + (position >> LUT_SHIFT), left = __ldg(knot);
-    const float fraction = __int_as_float(0x3f800000 | (position << (23 - LUT_SHIFT) & 0x7fffff)) - 1;
-    const float value = fmaf(__ldg(knot + 1) - left, fraction, left);
+// A table has a cubic for each run of floats that agree in all but their last LUT_SHIFT bits: see tables.py.
+INLINE float look_up(const float4 *table, float x) {
+    const u32 bits = __float_as_uint(fminf(fmaxf(x, LUT_LOW), LUT_HIGH));
+    const float4 cubic = __ldg(table + ((bits >> LUT_SHIFT) - (__float_as_uint(LUT_LOW) >> LUT_SHIFT)));
+    const float t = __uint_as_float(0x3f800000 | bits & (1 << LUT_SHIFT) - 1) - 1;
+    const float value = fmaf(fmaf(fmaf(cubic.w, t, cubic.z), t, cubic.y), t, cubic.x);
     return SOURCE_IS_FLOAT && x != x ? x : value;
 }
 
@@ -51,7 +52,7 @@ struct Snap {
 template <int MASK, bool MIRRORED>
 struct Curve {
     static INLINE void apply(Pixel &v, Operands &operands) {
-        const float *table = operands.table();
+        const float4 *table = operands.table();
         UNROLL for (int slot = 0; slot < SLOTS; slot++) {
             if (MASK >> slot & 1)
                 v[slot] = MIRRORED ? copysignf(look_up(table, fabsf(v[slot])), v[slot]) : look_up(table, v[slot]);

@@ -4,6 +4,12 @@
 // the source once. Each chunk of 16 rows is filtered horizontally into registers, which are at once the operand of
 // the vertical product, so the intermediate picture never exists. Only the chunks under two rows of tiles are kept.
 // The channels of a pixel end in the same lane, where the pass's steps can mix them.
+//
+// A strong reduction has windows too long for one warp's registers, and few tiles. SPLIT warps then share each
+// tile's window, and add up their results at the end.
+
+INLINE int warp_part() { return threadIdx.x / 32 % SPLIT; }
+INLINE int warp_column() { return threadIdx.x / 32 / SPLIT; }
 
 template <class K, class In>
 struct Filter {
@@ -11,10 +17,13 @@ struct Filter {
     using Fetcher = Rows<K, In>;
     using Weights = uint4[TERMS];
     using Chunk = uint4[COUNT][TERMS];  // a tile's 16 columns of 16 rows, as the vertical product takes them
+    using Sums = float[TILES][SLOTS][2][4];
     static constexpr int KEPT_BYTES = 32 * TILES * sizeof(Chunk);
 
     const Input &input;
     const Buffers &buffers;
+    // This warp's share of the horizontal steps. Those past the end of the band have zero weights.
+    const int share = STEPS == MOST_STEPS ? (input.band_x.steps + SPLIT - 1) / SPLIT : STEPS, first_step = warp_part() * share;
     Fetcher rows;
     int columns[TILES];         // where each tile's window starts in a line
     Weights held[TILES][HELD];  // the first horizontal steps; any others come from the cache each time
@@ -36,7 +45,7 @@ struct Filter {
 
     INLINE void load_horizontal(int tile, int step, Weights &weights) const {
         UNROLL for (uint4 &term : weights) term = {};
-        if (step < input.band_x.steps) load(input.band_x, operands[tile] + step, weights);
+        if (first_step + step < input.band_x.steps) load(input.band_x, operands[tile] + step, weights);
     }
 
     // The source under the block. Windows advance steadily, though leftwards in a mirrored picture.
@@ -47,7 +56,7 @@ struct Filter {
             return make_int2(min(first.start, last.start), max(first.start, last.start) + max(last.end - last.start, 16 * least_steps));
         };
         // Steps beyond a band's own have zero weights, but a float that was never written might be a NaN.
-        const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * STEPS);
+        const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * SPLIT * max(STEPS, (input.band_x.steps + SPLIT - 1) / SPLIT));
         const int2 y = ends(input.band_y, work.y, min(work.y + work.pass.tile_height, work.height()), 0);
         return Fetcher(work, index, x.x, x.y - x.x, y.x, y.y);
     }
@@ -58,8 +67,9 @@ struct Filter {
           rows(rows_under(work, index)) {
         UNROLL for (int tile = 0; tile < TILES; tile++) {
             // Tiles past the edge repeat the last one, and are not stored.
-            const Window &across = input.band_x.windows[min(work.x / 16u + threadIdx.x / 32 * TILES + tile, (work.width() - 1) / 16u)];
-            columns[tile] = (across.start - rows.left) * Fetcher::PIXEL, operands[tile] = across.operand;
+            const Window &across = input.band_x.windows[min(work.x / 16u + warp_column() * TILES + tile, (work.width() - 1) / 16u)];
+            columns[tile] = (across.start - rows.left + 16 * first_step) * Fetcher::PIXEL;
+            operands[tile] = across.operand + first_step;
             UNROLL for (int step = 0; step < HELD; step++) load_horizontal(tile, step, held[tile][step]);
         }
         windows = input.band_y.windows[min(work.y / 16u + threadIdx.x % 32, (work.height() - 1) / 16u)];
@@ -86,7 +96,7 @@ struct Filter {
         };
         UNROLL for (int step = 0; step < HELD; step++) add_step(step, held[tile][step]);
         if constexpr (STEPS == MOST_STEPS) {
-            _Pragma("unroll 4") for (int step = HELD; step < input.band_x.steps; step++) stream_step(step);
+            _Pragma("unroll 4") for (int step = HELD; step < share; step++) stream_step(step);
         } else {
             UNROLL for (int step = HELD; step < STEPS; step++) stream_step(step);
         }
@@ -113,44 +123,57 @@ struct Filter {
         }
     }
 
+    template <class Action>
+    static INLINE void for_each_sum(Sums &sums, Action act) {
+        UNROLL for (int i = 0; i < TILES * COUNT * 8; i++) act(i, sums[i / 8 / COUNT][In::slot(i / 8 % COUNT)][i / 4 % 2][i % 4]);
+    }
+
+    // Adds the chunk at row `top` into `sums`. One that is not KEPT is new, and is kept if the next row needs it.
+    template <bool KEPT>
+    INLINE void add_chunk(int top, int next_operand, Sums &sums) {
+        Weights weights;
+        UNROLL for (int i = 0; i < TERMS; i++) weights[i] = upcoming[i];
+        load(input.band_y, next_operand, upcoming);
+        constexpr int VECTORS = COUNT * TERMS;
+        uint4 *place = shared_at<uint4>(kept + (top >> 4 & buffers.kept_mask) * KEPT_BYTES);
+        const int stage = KEPT ? 0 : rows.advance();
+        UNROLL for (int tile = 0; tile < TILES; tile++) {
+            Chunk chunk;
+            if (!KEPT) filter_horizontally(stage, tile, chunk);
+            UNROLL for (int i = 0; i < VECTORS; i++) {
+                if (KEPT)
+                    (&chunk[0][0])[i] = place[(tile * VECTORS + i) * 32];
+                else if (top >= window.start)
+                    place[(tile * VECTORS + i) * 32] = (&chunk[0][0])[i];
+            }
+            filter_vertically(weights, chunk, sums[tile]);
+        }
+    }
+
     // Filters a row of tiles into `sums`, in which [j][2h + e] is row g + 8h, column 4t + 2j + e of the result.
-    INLINE void filter(int tile_row, float (&sums)[TILES][SLOTS][2][4]) {
-        int top = window.start, index = window.operand;
+    INLINE void filter(int tile_row, Sums &sums) {
+        int top = window.start, operand = window.operand;
         const int bottom = window.end;
         window = window_of(tile_row + 1);
-        UNROLL for (int tile = 0; tile < TILES; tile++) {
-            UNROLL for (int i = 0; i < COUNT * 8; i++) sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4] = Fetcher::START;
+        const auto next_operand = [&] { return top + 16 == bottom ? window.operand : ++operand; };
+        for_each_sum(sums, [](int, float &sum) { sum = Fetcher::START; });
+        if (top < frontier) {  // Written out, the first product takes its starting sums from constants for free.
+            add_chunk<true>(top, next_operand(), sums);
+            NO_UNROLL for (top += 16; top < frontier; top += 16) add_chunk<true>(top, next_operand(), sums);
         }
-        NO_UNROLL do {
-            Weights weights;
-            UNROLL for (int i = 0; i < TERMS; i++) weights[i] = upcoming[i];
-            load(input.band_y, top + 16 == bottom ? window.operand : ++index, upcoming);
-            uint4 *place = shared_at<uint4>(kept + (top >> 4 & buffers.kept_mask) * KEPT_BYTES);
-            Chunk chunk;
-            constexpr int VECTORS = COUNT * TERMS;
-            if (top < frontier) {
-                UNROLL for (int tile = 0; tile < TILES; tile++) {
-                    UNROLL for (int i = 0; i < VECTORS; i++) (&chunk[0][0])[i] = place[(tile * VECTORS + i) * 32];
-                    filter_vertically(weights, chunk, sums[tile]);
-                }
-            } else {
-                const int stage = rows.advance();
-                frontier += 16;
-                UNROLL for (int tile = 0; tile < TILES; tile++) {
-                    filter_horizontally(stage, tile, chunk);
-                    filter_vertically(weights, chunk, sums[tile]);
-                    UNROLL for (int i = 0; i < VECTORS; i++) {
-                        if (top >= window.start) place[(tile * VECTORS + i) * 32] = (&chunk[0][0])[i];
-                    }
-                }
+        NO_UNROLL for (; top < bottom; top += 16) add_chunk<false>(top, next_operand(), sums);
+        frontier = bottom;
+        if constexpr (SPLIT > 1) {
+            constexpr int EACH = TILES * COUNT * 8 * 32;
+            float *mine = shared_at<float>(shared_base() + buffers.partial) + threadIdx.x / 32 * EACH + threadIdx.x % 32;
+            if (warp_part()) for_each_sum(sums, [&](int i, float &sum) { mine[32 * i] = sum; });
+            __syncthreads();
+            UNROLL for (int part = 1; part < SPLIT; part++) {
+                if (!warp_part()) for_each_sum(sums, [&](int i, float &sum) { sum += mine[part * EACH + 32 * i]; });
             }
-        } while ((top += 16) < bottom);
-        UNROLL for (int tile = 0; tile < TILES; tile++) {
-            UNROLL for (int i = 0; i < COUNT * 8; i++) {
-                float &sum = sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4];
-                sum = Fetcher::value(sum);
-            }
+            __syncthreads();
         }
+        for_each_sum(sums, [](int, float &sum) { sum = Fetcher::value(sum); });
     }
 };
 
@@ -165,17 +188,17 @@ struct TensorCore {
     INLINE void run(const Work &work) {
         Filter<K, typename K::First> first(work, 0);
         Filter<K, typename K::Second> second(work, 1);
-        const int x = work.x + threadIdx.x / 32 * K::TILES * 16, end = min(work.y + work.pass.tile_height, work.height());
+        const int x = work.x + warp_column() * K::TILES * 16, end = min(work.y + work.pass.tile_height, work.height());
         Results<K> results(work, x);
         NO_UNROLL for (int y = work.y; y < end; y += 16) {
             float sums[K::TILES][SLOTS][2][4] = {};
             first.filter((y - work.y) / 16u, sums);
             second.filter((y - work.y) / 16u, sums);
-            if (x < work.width()) results.store(y, y + 16 >= end, sums);
+            if (x < work.width() && warp_part() == 0) results.store(y, y + 16 >= end, sums);
         }
     }
 };
 
-extern "C" __global__ void __maxnreg__(REGISTERS) resample(const __grid_constant__ Launch launch) {
+extern "C" __global__ void __maxnreg__(REGISTERS) resample(const IN_PLACE Launch launch) {
     dispatch<TensorCore, KINDS>(launch);
 }

@@ -61,8 +61,9 @@ class PixelFormat:
         return self.peak << self.shift
 
     @cached_property
-    def interleaves_first_plane(self) -> bool:
-        return len(self.plane_shapes(4, 4)[0]) == 3
+    def plane_axes(self) -> tuple[str, ...]:
+        """The axes of each plane: "hw", or "hwc" where channels are interleaved."""
+        return tuple("hwc"[: len(shape)] for shape in self.plane_shapes(4, 4))
 
     def factors(self, component: int) -> tuple[int, int]:
         """How many pixels across and down share one sample of a component."""

@@ -67,7 +67,7 @@ class Frame:
         self._planes, self.color, self.borrowed = tuple(planes), color, borrowed
         self.addresses, keys = zip(*map(arrays.probe, planes), strict=True)
         self.key = pixel_format, keys
-        shape = tuple(planes[0].shape[: -1 if pixel_format.interleaves_first_plane else None])
+        shape = tuple(planes[0].shape[: -1 if "c" in pixel_format.plane_axes[0] else None])
         self._extent = shape[0] if len(shape) == 3 else None, shape[-2], shape[-1]
 
     @classmethod
@@ -282,7 +282,7 @@ def _shapes(format: str, width: int, height: int) -> tuple[PixelFormat, tuple[Sh
 
 def _checked(planes: list[Array], pixel_format: PixelFormat) -> list[Array]:
     """The planes if they fit the format, with any single-channel (H, W, 1) as (H, W)."""
-    name, models = pixel_format.name, pixel_format.plane_shapes(4, 4)
+    name, models = pixel_format.name, pixel_format.plane_axes
     if len(planes) != len(models):
         raise InvalidValueError(
             f"{name} has {len(models)} plane(s), not {len(planes)}; Frame.from_buffer takes one raw block"

@@ -99,11 +99,8 @@ class Axes(NamedTuple):
 
 def frame_axes(frame: Operand) -> list[Axes]:
     assert frame.format
-    models = frame.format.plane_shapes(4, 4)
-    return [
-        Axes.named(meta, "n" * (len(meta.shape) - len(model)) + "hwc"[: len(model)])
-        for meta, model in zip(frame.metas, models, strict=True)
-    ]
+    pairs = zip(frame.metas, frame.format.plane_axes, strict=True)
+    return [Axes.named(meta, "n" * (len(meta.shape) - len(names)) + names) for meta, names in pairs]
 
 
 def frame_layout(frame: Operand) -> Layout:
@@ -111,7 +108,6 @@ def frame_layout(frame: Operand) -> Layout:
     planes, components = frame_axes(frame), []
     for component in frame.format.components:
         axes = planes[component.plane]
-        (samples,) = axes.layout(range(component.channel, component.channel + 1)).components
-        offset = samples.offset + component.first * samples.step
-        components.append(samples._replace(buffer=component.plane, offset=offset, step=samples.step * component.every))
+        offset, stride = component.channel * axes.c[1] + component.first * axes.w[1], axes.n[1] * (axes.n[0] > 1)
+        components.append(Samples(component.plane, offset, axes.w[1] * component.every, axes.h[1], stride))
     return Layout(planes[0].n[0], tuple(components))

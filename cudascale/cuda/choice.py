@@ -13,6 +13,7 @@ from cudascale.cuda.variant import Numbers, Variant, components_type, pixel_step
 from cudascale.formats import SAMPLE_BYTES
 from cudascale.layout import Layout, Plane, group_planes
 from cudascale.plan import Input, Stage
+from cudascale.steps import Snap
 
 
 class Planes(NamedTuple):
@@ -93,7 +94,9 @@ class Choice:
                 gathered = stage.transposed * (2 if pixel_bytes < 4 and not stage.source.format.is_float else 1)
                 size = one.inputs[0].x.outputs, one.inputs[0].y.outputs
                 tasks.append(Task(tuple(reads), *size, len(out.planes), pixel_bytes, gathered))
-            banded = tiling.tile_tensor_core(tasks, self.terms, self.batch, self.limits)
+            # Partial sums in single halves would be too coarse for Snap to make a flat picture flat again.
+            may_split = self.terms > 1 or not any(isinstance(step, Snap) for one in stage.passes for step in one.steps)
+            banded = tiling.tile_tensor_core(tasks, self.terms, may_split, self.batch, self.limits)
         self.tiling: Tiling = banded or tiling.tile_general(stage.passes, self.batch, self.limits)
         kinds = [self._kind(p, banded is not None) for p in range(len(stage.passes))]
         distinct = list(dict.fromkeys(kinds))
@@ -119,6 +122,7 @@ class Choice:
             macros |= {
                 "REGISTERS": banded.registers,
                 "STAGES": banded.stages,
+                "SPLIT": banded.split,
                 "MOST_STEPS": tiling.STEP_CLASSES[-1],
                 "ALIGNED": True,
             }

@@ -53,6 +53,8 @@ class Launch:
             (blocks * choice.batch,),
             (choice.tiling.threads,),
         )
+        # CuPy inspects every field of an argument at each launch, so it is shown none.
+        self.opaque = np.dtype((np.void, self.block.nbytes))
         self._kernels: dict[bool, Any] = {}
 
     def __call__(self, source: Sequence[int], target: Sequence[int], stream: Any) -> list[object] | None:
@@ -83,7 +85,7 @@ class Launch:
         kernel(
             self.grid,
             self.threads,
-            (np.frombuffer(raw, self.block.dtype),),
+            (np.frombuffer(raw, self.opaque),),
             shared_mem=self.choice.tiling.shared_bytes,
             stream=stream,
         )

@@ -44,7 +44,7 @@ INPUT = _struct(
     picture_x=("i4", 2),
     picture_y=("i4", 2),
 )
-BUFFERS = _struct(rows="i4", row_pitch="i4", kept="i4", kept_mask="i4")
+BUFFERS = _struct(rows="i4", row_pitch="i4", partial="i4", kept="i4", kept_mask="i4")
 
 
 @cache

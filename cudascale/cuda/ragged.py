@@ -126,7 +126,13 @@ class RaggedProgram:
         with runtime.scratch(inputs.nbytes, stream, capturing) as address:
             cuda.runtime.memcpyAsync(address, staged.ptr, inputs.nbytes, cuda.runtime.memcpyHostToDevice, stream.ptr)
             block["items"] = address
-            kernel(launch.grid, launch.threads, (block,), shared_mem=choice.tiling.shared_bytes, stream=stream)
+            kernel(
+                launch.grid,
+                launch.threads,
+                (block.view(launch.opaque),),
+                shared_mem=choice.tiling.shared_bytes,
+                stream=stream,
+            )
         if not capturing:
             streams.keep_until_done(staged, stream.ptr, choice.device)
         return staged, launch

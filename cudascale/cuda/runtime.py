@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -13,9 +14,6 @@ from cudascale.arrays import out_of_memory
 from cudascale.cuda.tiling import Limits
 from cudascale.cuda.variant import Variant
 from cudascale.devices import load_cupy
-
-_RETIRED_BYTES = 8 << 20
-_TEXTURE_BYTES = 4096  # what a texture object counts for among retired memory
 
 
 @cache
@@ -51,29 +49,13 @@ def _compile(variant: Variant, device: int) -> Any:
     return compiled
 
 
-class _Retired:
-    """Holds what a kernel on any stream may still be reading, until enough has gathered to be worth one wait."""
-
-    def __init__(self) -> None:
-        self.held: list[tuple[int, object]] = []
-        self.nbytes = 0
-
-    def after(self, owner: object, device: int, resource: object, nbytes: int) -> None:
-        """Takes over `resource` once `owner` is gone."""
-        weakref.finalize(owner, self._add, device, resource, nbytes).atexit = False
-
-    def _add(self, device: int, resource: object, nbytes: int) -> None:
-        self.held.append((device, resource))
-        self.nbytes += nbytes
-
-    def release_if_due(self) -> None:
-        if self.nbytes > _RETIRED_BYTES:
-            held, self.held, self.nbytes = self.held, [], 0
-            for device in {device for device, _ in held}:
-                load_cupy().cuda.Device(device).synchronize()
+# (device, resource) whose owner is gone, but which a kernel on the null stream may still be reading. `streams` frees
+# them. On other streams it keeps the owners themselves alive.
+retired: deque[tuple[int, object]] = deque()
 
 
-retired = _Retired()
+def _retire_after(owner: object, device: int, resource: object) -> None:
+    weakref.finalize(owner, retired.append, (device, resource)).atexit = False
 
 
 class Constant:
@@ -92,8 +74,7 @@ class Constant:
                 fill(memory.ptr)
             stream.synchronize()
         self.address: int = memory.ptr
-        self.nbytes = host.nbytes + spare
-        retired.after(self, device, memory, self.nbytes)
+        _retire_after(self, device, memory)
 
 
 @cache
@@ -142,7 +123,7 @@ class Texture:
         )
         handle = texture.TextureObject(resource, sampling)
         self.base, self.handle = base, int(handle.ptr)
-        retired.after(self, device, handle, _TEXTURE_BYTES)
+        _retire_after(self, device, handle)
 
 
 @lru_cache(512)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from cudascale.arrays import Kind, cupy_stream
@@ -51,15 +52,14 @@ def run(
     if handle != current:  # The source may still be being written there.
         stream.wait_event(event := _record(current, device))
         _spare_events[device].append(event)
-    for program in programs:
-        program(source, target, stream, False)
+    used = [program(source, target, stream, False) for program in programs]
     # Memory that is freed on the null stream is reused in order. Any other might be reused under the kernel.
     if handle or current or borrowed:
-        keep_until_done(operands, handle, device)
+        keep_until_done((operands, programs, used), handle, device)
     elif _in_flight:
         _release_finished(keep=0)
-    if retired.nbytes:
-        retired.release_if_due()
+    if retired:
+        _release_retired()
     return None
 
 
@@ -71,6 +71,17 @@ def keep_until_done(thing: object, handle: int, device: int) -> None:
 
 def wait_for(stream: Any) -> None:
     cupy_stream(handle_of(stream)).synchronize()
+
+
+def _release_retired() -> None:
+    by_device: dict[int, list[object]] = {}
+    with suppress(IndexError):
+        while True:
+            device, resource = retired.popleft()
+            by_device.setdefault(device, []).append(resource)
+    for device, resources in by_device.items():
+        with _cuda.Device(device):
+            keep_until_done(resources, 0, device)
 
 
 def _record(handle: int, device: int) -> Any:

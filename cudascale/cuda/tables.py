@@ -12,8 +12,9 @@ from cudascale.cuda import runtime
 from cudascale.cuda.bands import Role, make_band
 from cudascale.cuda.params import INPUT
 from cudascale.cuda.runtime import Constant
-from cudascale.cuda.variant import Variant
+from cudascale.cuda.variant import CUBIC_SHIFT, Variant
 from cudascale.filters import Axis
+from cudascale.steps import LUT_SHIFT
 
 _CACHE_BYTES = 32 << 20
 _OPERAND_BYTES = 512  # a 16x16 block of 16-bit weights
@@ -80,8 +81,22 @@ _look_ups: WeakValueDictionary[tuple[int, int], "LookUp"] = WeakValueDictionary(
 
 class LookUp(Constant):
     def __init__(self, device: int, table: np.ndarray) -> None:
-        super().__init__(device, table)
+        super().__init__(device, _cubics(table))
         self._table = table  # so that its id, which is our key, is not used again
+
+
+def _cubics(table: np.ndarray) -> np.ndarray:
+    """The same curve in a thirtieth of the entries, so that a warp's scattered look-ups hit few cache lines.
+
+    Each cubic goes through four knots. Its variable is the distance into the run, in units of the octave's start.
+    """
+    run = 1 << (CUBIC_SHIFT - LUT_SHIFT)
+    through = np.array([0, run // 4, 3 * run // 4, run])
+    knots = table[np.minimum(np.arange(0, len(table), run)[:, None] + through, len(table) - 1)].astype(np.float64)
+    to_coefficients = np.linalg.inv(np.vander(through * 2.0 ** (LUT_SHIFT - 23), increasing=True))
+    coefficients = (knots - knots[:, :1]) @ to_coefficients.T
+    coefficients[:, 0] = knots[:, 0]
+    return coefficients.astype(np.float32)
 
 
 def look_up(table: np.ndarray, device: int) -> Constant:

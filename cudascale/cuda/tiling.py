@@ -15,11 +15,11 @@ MAX_BANDED_STEP = 200
 
 # A tile's horizontal steps are rounded up to one of these, which is all that a size contributes to a kernel variant.
 # The last stands for any more, which the kernel counts at run time.
-STEP_CLASSES = (1, 2, 3, 4, 6, 8, 12, 16, 20)
+STEP_CLASSES = (1, 2, 3, 4, 6, 8, 12, 13)
 
 _REGISTERS = 65536  # of a processor
 _DRIVER_SHARED_BYTES = 1024  # of each block
-_ENOUGH_WARPS = 8  # on a processor, to keep its memory requests in flight
+_ENOUGH_WARPS = 12  # on a processor, to keep its memory requests in flight
 _MAX_DEPTH = 30  # A warp's lanes hold the windows of a block's rows of tiles, and of the row after.
 
 _HALF_ERROR = 4e-4  # of full scale, at worst, from rounding weights and half-filtered rows to one half each
@@ -68,7 +68,7 @@ class Tile(NamedTuple):
 
     tile_width: int
     tile_height: int
-    buffers: Sequence[tuple[int, int, int, int]] = ()
+    buffers: Sequence[tuple[int, ...]] = ()
     staging: int = 0
     shape: WarpShape = WarpShape(0, ((0, 0), (0, 0)))
 
@@ -79,6 +79,7 @@ class Tiling(NamedTuple):
     passes: Sequence[Tile]
     stages: int = 0
     registers: int = 0
+    split: int = 1
 
 
 def terms_needed(
@@ -121,15 +122,18 @@ def tile_general(passes: Sequence[Pass], batch: int, limits: Limits) -> Tiling:
     return Tiling(256, components * 32 * 32 * 4, tiles)
 
 
-def tile_tensor_core(tasks: Sequence[Task], terms: int, batch: int, limits: Limits) -> Tiling | None:
+def tile_tensor_core(tasks: Sequence[Task], terms: int, may_split: bool, batch: int, limits: Limits) -> Tiling | None:
     """None if even one warp's rows do not fit in shared memory."""
     # Passes round up together, so that luma and chroma do not multiply each other's variants.
     most = [max(task.reads[min(i, len(task.reads) - 1)].steps for task in tasks) for i in range(2)]
-    steps = [next((size for size in STEP_CLASSES if size >= count), STEP_CLASSES[-1]) for count in most]
+    split = warps_per_tile(tasks, terms) if may_split else 1
+    steps = [next((size for size in STEP_CLASSES if size * split >= count), STEP_CLASSES[-1]) for count in most]
     shapes = [warp_shape(task, steps[: len(task.reads)], terms) for task in tasks]
     registers, best = register_limit(tasks, shapes, terms), (0, 0, Tiling(0, 0, ()))
-    for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0].tiles))):
-        laid_out = [_lay_out(task, shape, warps, stages, terms) for task, shape in zip(tasks, shapes, strict=True)]
+    for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0].tiles)), split):
+        laid_out = [
+            _lay_out(task, shape, warps, split, stages, terms) for task, shape in zip(tasks, shapes, strict=True)
+        ]
         shared = max(size for _, size in laid_out) + _DRIVER_SHARED_BYTES
         resident = min(
             limits.shared_bytes // shared, _REGISTERS // (registers * 32 * warps), limits.threads // (32 * warps)
@@ -138,7 +142,9 @@ def tile_tensor_core(tasks: Sequence[Task], terms: int, batch: int, limits: Limi
             best = (
                 resident * warps,
                 resident,
-                Tiling(32 * warps, shared - _DRIVER_SHARED_BYTES, [tile for tile, _ in laid_out], stages, registers),
+                Tiling(
+                    32 * warps, shared - _DRIVER_SHARED_BYTES, [tile for tile, _ in laid_out], stages, registers, split
+                ),
             )
         if resident * warps >= _ENOUGH_WARPS:
             break
@@ -158,11 +164,21 @@ def tile_tensor_core(tasks: Sequence[Task], terms: int, batch: int, limits: Limi
     )
 
 
+def warps_per_tile(tasks: Sequence[Task], terms: int) -> int:
+    """Enough that each has registers for its weights, and a line that is short enough for many to fit."""
+    load = max(
+        sum(read.steps * max(terms / 12, read.planes * read.pixel_bytes / 36) for read in task.reads) for task in tasks
+    )
+    return 1 if load <= 1.5 else 2 if load <= 2 else 4
+
+
 def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
     """As many tiles as there are registers for, with their horizontal weights held as far as they fit."""
     components, operands = sum(read.components for read in task.reads), sum(steps) * terms
-    tiles = 8
-    while tiles > 1 and (tiles * operands > 12 or tiles * (operands + 2 * terms * components) > 24):
+    line = sum(count * read.planes * read.pixel_bytes for count, read in zip(steps, task.reads, strict=True))
+    # A second input brings a second loop's overhead, which takes more tiles to spread.
+    tiles, room = 8, 1 if len(steps) == 1 else 1.85
+    while tiles > 1 and tiles * max(operands / 12, line / 12, (operands + 2 * terms * components) / 24) > room:
         tiles //= 2
     share = min(20 / (tiles * operands), 1)
     return WarpShape(tiles, [(count, max(int(count * share), 1)) for count in steps])
@@ -178,12 +194,12 @@ def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: in
         + (8 + 4 * terms) * max(read.components for read in task.reads)
         for task, shape in zip(tasks, shapes, strict=True)
     )
-    return 128 if needed <= 116 else 168 if needed <= 156 else 255
+    return 128 if needed <= 116 else 168 if needed <= 160 else 255
 
 
-def block_shapes(columns: int) -> list[tuple[int, int]]:
-    """(warps, stages) from the best down, for a picture that is `columns` warps wide. Wide blocks read long runs."""
-    return [(warps, stages) for warps in (4, 2, 1) if warps < 2 * columns for stages in (3, 2)]
+def block_shapes(columns: int, split: int) -> list[tuple[int, int]]:
+    """(warps, stages) from the best down, for a picture `columns` tiles of warps wide. Wide blocks read long runs."""
+    return [(warps, stages) for warps in (4, 2, 1) if split <= warps < 2 * columns * split for stages in (3, 2)]
 
 
 def walk_depth(rows_per_block: float, task: Task) -> int:
@@ -191,28 +207,32 @@ def walk_depth(rows_per_block: float, task: Task) -> int:
 
     Starting a block costs part of a row, and the GPU idles for half a block at the end. This minimises their sum.
     """
-    start = min(1.5 / task.reads[0].step, 0.7)
+    start = min(max(2 / task.reads[0].step, 0.4), 2)
     return max(min(round(math.sqrt(2 * start * rows_per_block)), math.ceil(rows_per_block), _MAX_DEPTH), 1)
 
 
-def _lay_out(task: Task, shape: WarpShape, warps: int, stages: int, terms: int) -> tuple[Tile, int]:
+def _lay_out(task: Task, shape: WarpShape, warps: int, split: int, stages: int, terms: int) -> tuple[Tile, int]:
     """Places a pass's buffers in shared memory, and gives their total size."""
     used, buffers, tiles = 0, [], shape.tiles
+    abreast = warps // split
     for read, (steps, _) in zip(task.reads, shape.steps_and_held, strict=True):
         # Windows start on multiples of 4 pixels, and a line holds its row's shift and a spare word as well.
-        pixels = math.ceil(read.step * 16 * (warps * tiles - 1)) + 4 + 16 * max(read.steps, steps)
+        pixels = (
+            math.ceil(read.step * 16 * (abreast * tiles - 1)) + 4 + 16 * split * max(-(-read.steps // split), steps)
+        )
         pitch = _padded(pixels * read.pixel_bytes + 36, read.pixel_bytes)
         kept = 1 << max(read.shared_steps - 1, 0).bit_length()
         rows_bytes = stages * read.planes * 16 * pitch
-        buffers.append((used, pitch, used + rows_bytes, kept - 1))
-        used += rows_bytes + warps * kept * tiles * read.components * terms * 512
+        partial_bytes = warps * tiles * read.components * 1024 * (split > 1)
+        buffers.append((used, pitch, used + rows_bytes, used + rows_bytes + partial_bytes, kept - 1))
+        used += rows_bytes + partial_bytes + warps * kept * tiles * read.components * terms * 512
     rows, columns = (16 * tiles, 16 * task.gathered) if task.gathered else (16, 16 * tiles)
     patches = (
-        warps * task.planes * rows * _padded(columns * task.pixel_bytes + 4, task.pixel_bytes)
+        abreast * task.planes * rows * _padded(columns * task.pixel_bytes + 4, task.pixel_bytes)
         if task.pixel_bytes
         else 0
     )
-    return Tile(16 * tiles * warps, 0, buffers, used, shape), used + patches
+    return Tile(16 * tiles * abreast, 0, buffers, used, shape), used + patches
 
 
 def _padded(line_bytes: int, pixel_bytes: int) -> int:

@@ -13,6 +13,8 @@ from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.layout import Plane
 from cudascale.steps import Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
 
+CUBIC_SHIFT = 19  # 16 cubics an octave stand for a look-up table on the GPU
+
 _COMMON = ("ptx.cuh", "params.cuh", "steps.cuh", "pixels.cuh")
 # Joined into one string because CuPy's cache key does not cover included files.
 SOURCES = {
@@ -43,7 +45,7 @@ class Variant(NamedTuple):
             macros |= {
                 "LAYOUT_CHECKS": layout_checks(*(int(macros[name]) for name in ("PASSES", "INPUTS", "CONSTANTS"))),
                 "SLOTS": steps.SLOTS,
-                "LUT_SHIFT": steps.LUT_SHIFT,
+                "LUT_SHIFT": CUBIC_SHIFT,
                 "LUT_LOW": f"{steps.LUT_LOW.hex()}f",
                 "LUT_HIGH": f"{steps.LUT_HIGH.hex()}f",
             }
@@ -71,9 +73,13 @@ def sample_macros(source: PixelFormat, target: PixelFormat) -> dict[str, int]:
 
 
 def pixel_step(planes: Sequence[Plane], pixel_format: PixelFormat) -> int:
-    """The samples in a pixel of every one of these planes; 0 if they differ, run backwards or lie far apart."""
+    """The samples in a pixel of every one of these planes.
+
+    It is 0 if they differ or run backwards, or if pixels or rows lie further apart than the tensor-core kernel counts.
+    """
     found = {plane.samples.step // SAMPLE_BYTES[pixel_format.sample] for plane in planes}
-    return found.pop() if len(found) == 1 and 1 <= min(found) <= 4 else 0
+    near = all(abs(plane.samples.pitch) < 2**23 for plane in planes)
+    return found.pop() if near and len(found) == 1 and 1 <= min(found) <= 4 else 0
 
 
 def components_type(planes: Sequence[Plane], step: int, slots: Sequence[int]) -> str:
