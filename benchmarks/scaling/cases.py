@@ -89,6 +89,8 @@ def draw_sizes(rng: np.random.Generator, largest: tuple[int, int]) -> tuple[tupl
     zoom = np.exp(rng.uniform(np.log(max(1 / 20, 16 / size.min())), np.log(min(4, *largest / size))))
     sides = np.array([size, size * zoom]).astype(int)
     source, result = ((sides - 1) | 1 if rng.random() < 0.5 else sides // 8 * 8).tolist()
+    if source == result:  # That would time a copy.
+        return draw_sizes(rng, largest)
     return tuple(source), tuple(result)
 
 
