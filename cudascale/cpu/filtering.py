@@ -1,7 +1,7 @@
 """The kernels that read and filter the source. Each sum is of whole vectors, so none runs across lanes.
 
 `filter_down` runs along source rows and leaves a strip transposed, as one vector for each source column.
-`filter_across` combines those columns into a tile. `filter_row` does for both where a row need not be transposed.
+`filter_across` combines those columns into a tile. `filter_row` replaces both where a row need not be transposed.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,8 +36,8 @@ from cudascale.cpu.vectors import (
 from cudascale.formats import SAMPLE_BYTES
 
 # `filter_down` works on this many samples of each row at a time, in the first STAGING_BYTES of scratch.
-CHUNK = 256
-_STAGING_PITCH = 4 * CHUNK + VECTOR_BYTES  # an odd number of cache lines, so that rows do not compete for a set
+_CHUNK = 256
+_STAGING_PITCH = 4 * _CHUNK + VECTOR_BYTES  # an odd number of cache lines, so that rows do not compete for a set
 STAGING_BYTES = LANES * _STAGING_PITCH
 
 # Rounding errors in a float32 sum grow with its length. Past LONG taps, runs of _RUN are added up in float64.
@@ -79,7 +79,7 @@ def filter_down(sample: str, block: int, rows: int, is_gathered: bool, is_long: 
     """Filters `samples` columns, `block` at a time, for `rows` outputs at once. The last block overlaps its neighbour.
 
     The columns lie side by side, or if `is_gathered` at the byte offsets in `positions`. Each ends up `places[i]` bytes
-    past `columns` in scratch. Memory is prefetched `ahead` bytes past each load.
+    past `columns` in scratch. Loads prefetch a chunk ahead, running on into the strip `next_strip` bytes away.
     """
     size, stored, parts = SAMPLE_BYTES[sample], stored_type(sample), block // LANES
 
@@ -112,14 +112,16 @@ def filter_down(sample: str, block: int, rows: int, is_gathered: bool, is_long: 
     def run(
         scratch: int, picture: int, y: int, _x: int, _count: int,
         pitch: int, top: int, ring: int, mask: int, weights: int, offsets: int, taps: int, height: int,
-        samples: int, positions: int, ahead: int, columns: int, places: int,
+        samples: int, positions: int, next_strip: int, columns: int, places: int,
     ) -> None:  # fmt: skip
-        for start in range(0, samples, CHUNK):
-            stop = least(start + CHUNK, samples)
+        lead = least(_CHUNK, samples)
+        for start in range(0, samples, _CHUNK):
+            stop = least(start + _CHUNK, samples)
             for row in range(0, least(LANES, height - y), rows):
                 first, window = top + int32_at(offsets, y + row), weights + 4 * taps * (y + row)
                 for x in range(start, stop, block):
                     target, column = scratch + row * _STAGING_PITCH + 4 * (x - start), least(x, samples - block)
+                    ahead = lead * size if x + lead < samples else next_strip + (lead - samples) * size
                     sum_block(target, picture, column, first, window, taps, pitch, ring, mask, positions, ahead)
             for x in range(start, start + ((stop - start + block - 1) & -block), LANES):
                 column = least(x & -block, samples - block) + (x & (block - 1))

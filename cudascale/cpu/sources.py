@@ -15,9 +15,6 @@ from cudascale.filters import Table
 from cudascale.layout import Plane
 from cudascale.plan import Input
 
-# The next strip's samples are prefetched if they are sure to stay in the second-level cache, else the next chunk's.
-_PREFETCHED_BYTES = 256 << 10
-
 # Adds the instruction that filters across, given `is_shared`, `is_long` and the settings.
 AddAcross = Callable[..., None]
 
@@ -83,13 +80,11 @@ def _add_filter_down(strip: Code, read: Input, plane: Plane, source: Side, is_pi
     block = LANES * (4 if rows == 1 or has_wide_registers() else 2)
     if is_gathered or len(places) < block:
         block = LANES
-    next_strip = round(LANES * read.y.step)
-    is_near = abs(next_strip) * len(places) * source.size <= _PREFETCHED_BYTES
     strip.add(
         filtering.filter_down(source.format.sample, block, rows, is_gathered, is_long),
         picture,
         height=read.y.outputs, samples=len(places), positions=positions, columns=columns, places=places,
-        ahead=next_strip * picture.pitch if is_near else filtering.CHUNK * source.size,
+        next_strip=round(LANES * read.y.step) * picture.pitch,
         **_downwards(read, source, read.components[plane.members[0]], down),
     )  # fmt: skip
 
