@@ -5,7 +5,11 @@ from fractions import Fraction
 import av
 
 # In broadcast formats, a step beyond these is a new clock (a splice or a wrap) rather than a gap or jitter.
-LONGEST_GAP, LONGEST_STEP_BACK = 10.0, 0.5
+LONGEST_GAP, LONGEST_STEP_BACK = 60.0, 0.5
+
+
+def exact(ratio: av.AVRational | Fraction | int) -> Fraction:
+    return Fraction(ratio.numerator, ratio.denominator or 1)
 
 
 class Clock:
@@ -13,29 +17,43 @@ class Clock:
 
     def __init__(self, origin: Fraction, may_jump: bool) -> None:
         self._may_jump = may_jump
-        self._newest = origin
-        self._origins: dict[int, Fraction] = {}
+        self._origins = [origin]  # one for each run of the source's clock
+        self._runs: dict[int, int] = {}
+        self._latest: dict[int, tuple[int, int]] = {}  # each stream's last time, and the step that follows it
         self._expected: dict[int, float] = {}
 
-    def adjust(self, packet: av.Packet, is_continuous: bool) -> None:
-        """Only a continuous stream (sound or picture) can show a jump. The others follow the newest clock."""
-        stamp = packet.pts if packet.dts is None else packet.dts
-        if stamp is None:
-            return
-        tick, origin = Fraction(packet.time_base), self._newest
+    def adjust(self, packet: av.Packet, is_continuous: bool) -> bool:
+        """Returns whether the clock jumped here. Only sound and picture can show that, and other streams follow."""
+        if (
+            not (self._may_jump or self._origins[0])
+            or (stamp := packet.pts if packet.dts is None else packet.dts) is None
+        ):
+            return False
+        stream, tick, origin, has_jumped = packet.stream_index, exact(packet.time_base), self._origins[-1], False
         if self._may_jump and is_continuous:
-            origin = self._follow(packet.stream_index, stamp * tick)
-            self._expected[packet.stream_index] = float((stamp + (packet.duration or 0)) * tick - origin)
-        if shift := origin and round(origin / tick):
-            packet.pts = None if packet.pts is None else packet.pts - shift
-            packet.dts = None if packet.dts is None else packet.dts - shift
+            has_jumped = self._follow(stream, stamp * tick)
+            origin = self._origins[self._runs[stream]]
+            before, step = self._latest.get(stream, (stamp, 0))
+            step = packet.duration or (step if has_jumped else min(stamp - before, int(LONGEST_STEP_BACK / tick) // 2))
+            self._latest[stream], self._expected[stream] = (stamp, step), float((stamp + step) * tick - origin)
+        shift = round(origin / tick)
+        packet.pts = None if packet.pts is None else packet.pts - shift
+        packet.dts = None if packet.dts is None else packet.dts - shift
+        return has_jumped
 
-    def _follow(self, stream: int, time: Fraction) -> Fraction:
-        expected = self._expected.get(stream)
-        for origin in self._origins.get(stream, self._newest), self._newest:
-            if expected is None or -LONGEST_STEP_BACK < time - origin - expected < LONGEST_GAP:
-                break
+    def _follow(self, stream: int, time: Fraction) -> bool:
+        newest = len(self._origins) - 1
+        run = self._runs.setdefault(stream, newest)
+        if stream not in self._expected:
+            return False
+        # A stream that falls silent while the others go on has a gap, however long.
+        expected, latest = self._expected[stream], max(self._expected.values()) + LONGEST_GAP
+        if expected - LONGEST_STEP_BACK < time - self._origins[run] < latest:
+            return False
+        if run < newest and expected - LONGEST_GAP < time - self._origins[newest] < latest:
+            # Another stream began this run, and it must not start before this one has ended the last.
+            self._origins[newest] = min(self._origins[newest], time - Fraction(expected))
         else:
-            origin = self._newest = time - Fraction(expected or 0)
-        self._origins[stream] = origin
-        return origin
+            self._origins.append(time - Fraction(expected))
+        self._runs[stream] = len(self._origins) - 1
+        return True

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import av
 
 from cudascale import formats
+from cudascale.errors import InvalidValueError
 from cudascale.formats import PixelFormat
 from cudascale.video.containers import Container
-from cudascale.video.options import CODEC_FAMILIES
+from cudascale.video.options import CODEC_FAMILIES, PRESETS
 from cudascale.video.probe import Video
 from cudascale.video.report import FileError
-
-PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,11 @@ class Encoder:
     """Whether separately encoded segments make one stream."""
     bytes_per_pixel: int = 30
     """Working memory, as measured at the default preset."""
+
+    @property
+    def copies_frames(self) -> bool:
+        """Whether it has finished with a frame when `encode` returns. FFmpeg's own may keep it for a thread."""
+        return self.quality is not None
 
     @property
     def keeps_captions(self) -> bool:
@@ -85,6 +89,7 @@ _ENCODERS = (
         "hevc",
         ("crf", 20, 51),
         ("preset", PRESETS),
+        {"forced-idr": "1"},
         parameters="x265-params",
         fixed_keyframes={"scenecut": "0", "open-gop": "0"},
         hdr10=("master-display", "max-cll"),
@@ -138,7 +143,7 @@ def find_encoder(name: str) -> Encoder:
     except ValueError:
         codec = None
     if codec is None or codec.type != "video":
-        raise FileError(
+        raise InvalidValueError(
             f"unknown codec {name!r}; use one of {', '.join(CODEC_FAMILIES)}, or an encoder such as h264_nvenc"
         )
     return _BY_NAME.get(codec.name) or Encoder(codec.name, codec.canonical_name, can_join=False)

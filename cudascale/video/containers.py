@@ -4,13 +4,14 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import av
 from av.container import OutputContainer
 
+from cudascale.errors import InvalidValueError
 from cudascale.video import logs
-from cudascale.video.report import FileError
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Container:
     @property
     def is_matroska(self) -> bool:
         return self.muxer in ("matroska", "webm")
+
+    @property
+    def has_global_header(self) -> bool:
+        return bool(av.ContainerFormat(self.muxer, "w").flags & av.format.Flags.global_header.value)
 
     def is_like(self, demuxer: str) -> bool:
         return self.muxer in demuxer.split(",")
@@ -80,11 +85,11 @@ _KNOWN = (
     Container(
         "mov",
         "MOV",
-        ("h264", "hevc", "prores", "ffv1"),
+        ("h264", "hevc", "prores"),
         ("alac", "aac"),
         "mov_text",
         never=(*_NOT_IN_QUICKTIME, "wmav1", "wmav2", "wmapro", "wavpack", "tta", "aac_latm"),
-        alpha=("prores", "ffv1"),
+        alpha=("prores",),
     ),
     Container("matroska", "Matroska", _ANY_VIDEO, ("flac", "aac"), "ass", never=("aac_latm",), alpha=_ANY_VIDEO[3:]),
     Container("webm", "WebM", ("vp9", "av1"), ("libopus",), "webvtt", alpha=("vp9",)),
@@ -95,18 +100,27 @@ _ALIASES = {"mkv": "matroska", "mk3d": "matroska", "m4v": "mp4", "qt": "mov"} | 
 )
 
 
-def choose_container(target: str, name: str | None) -> Container:
-    """By `name` if there is one, or else by the target's extension. A pipe gets Matroska."""
-    word = (name or Path(target).suffix or "matroska" * (target == "-")).lower().removeprefix(".")
+@lru_cache(16)
+def _find(word: str) -> Container | None:
     word = _ALIASES.get(word, word)
     for container in _KNOWN:
         if container.muxer == word:
             return container
     for muxer in sorted(av.formats_available, key=lambda muxer: (muxer != word, muxer)):
         if (found := av.ContainerFormat(muxer).output) and (muxer == word or word in found.extensions):
-            # These write several files, or to somewhere other than the file that they are given.
-            if not found.no_file:
+            # Some write several files, or to somewhere else. Others are for sound, with a picture only as cover art.
+            if not found.no_file and av.open(io.BytesIO(), "w", muxer).default_video_codec not in ("none", "png"):
                 return Container(muxer, muxer, ("h264", "ffv1"), alpha=("ffv1",))
             break
-    asked = f"{word!r} is not a container that can be written" if word else "the output's name has no extension"
-    raise FileError(f"{asked}; end it in .mp4, .mov, .mkv, .webm or .ts, or give --container")
+    return None
+
+
+def choose_container(target: str, name: str | None) -> Container:
+    """By `name` if there is one, or else by the target's extension. A pipe gets Matroska."""
+    word = (name or Path(target).suffix or "matroska" * (target == "-")).lower().removeprefix(".")
+    if container := _find(word):
+        return container
+    asked = (
+        f"{word!r} is not a container that video can be written to" if word else "the output's name has no extension"
+    )
+    raise InvalidValueError(f"{asked}; end it in .mp4, .mov, .mkv, .webm or .ts, or give --container")

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import av
+from av.filter import Graph
 
 _SMALLEST_SIDE = 16
 
@@ -27,7 +28,7 @@ class Deinterlacer:
         return self._push(after if after and _shape(after) == _shape(frame) else None)
 
     def _start(self, frame: av.VideoFrame) -> None:
-        self._graph = graph = av.filter.Graph()
+        self._graph = graph = Graph()
         graph.threads = self._threads
         width, height, name = _shape(frame)
         description = f"video_size={width}x{height}:pix_fmt={name}:time_base=1/1"

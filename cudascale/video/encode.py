@@ -2,18 +2,21 @@
 
 import difflib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 
 import av
 from av.codec.context import Flags
+from av.video.frame import PictureType
 
 from cudascale.formats import PixelFormat
 from cudascale.tags import UNSPECIFIED, Color
 from cudascale.video import logs
 from cudascale.video.bitstream import with_captions
-from cudascale.video.codecs import PRESETS, Encoder
-from cudascale.video.options import FileOptions
+from cudascale.video.codecs import Encoder
+from cudascale.video.options import PRESETS, FileOptions
 from cudascale.video.pictures import Findings, Picture
 from cudascale.video.probe import CODEC_TAGS, Hdr10
 from cudascale.video.report import FileError
@@ -83,8 +86,7 @@ class Encoding:
 
     def _options(self, threads: int, context: av.VideoCodecContext) -> dict[str, str]:
         encoder, given = self.encoder, {key: str(value) for key, value in self.asked.encoder_options.items()}
-        supported = context.supported_options
-        names = {option.name for option in (*supported.generic, *supported.private)}
+        names = _option_names(encoder.name) if given or not encoder.speed else frozenset()
         for key in sorted(given.keys() - names):
             near = difflib.get_close_matches(key, names, 3)
             raise FileError(
@@ -109,7 +111,7 @@ class Encoding:
         joined = [f"{key}={value}" for key, value in parameters.items()] + [given.pop(encoder.parameters, "")]
         return options | given | {encoder.parameters: ":".join(filter(None, joined))}
 
-    def _quality(self, names: set[str], given: dict[str, str]) -> dict[str, str]:
+    def _quality(self, names: frozenset[str], given: dict[str, str]) -> dict[str, str]:
         crf, bitrate, name = self.asked.crf, self.asked.bitrate, self.encoder.name
         if bitrate:
             if self.encoder.codec in ("prores", "ffv1"):
@@ -129,13 +131,11 @@ class Encoding:
         generous = min(round(_GENEROUS_BITS_PER_PIXEL * self.width * self.height * self.rate) + 10**5, 2**31 - 1)
         return {"b": str(generous)} if crf is None else {"crf": f"{crf:g}"}
 
-    def _speed(self, names: set[str]) -> dict[str, str]:
+    def _speed(self, names: frozenset[str]) -> dict[str, str]:
         preset = self.asked.preset
         if self.encoder.speed:
             option, values = self.encoder.speed
             preset = (preset or "fast").lower()
-            if values is PRESETS and preset not in PRESETS:
-                raise FileError(f"unknown preset {preset!r}; use one of {', '.join(PRESETS)}")
             return {option: str(dict(zip(PRESETS, values)).get(preset, preset))}
         if preset and "preset" not in names:
             raise FileError(f"{self.encoder.name} has no presets; leave out --preset")
@@ -154,6 +154,12 @@ class Encoding:
         return parameters
 
 
+@cache
+def _option_names(encoder: str) -> frozenset[str]:
+    supported = av.CodecContext.create(encoder, "w").supported_options
+    return frozenset(option.name for option in (*supported.generic, *supported.private))
+
+
 class SegmentEncoder:
     """Gives each packet its picture's duration and captions, which encoders do not pass on."""
 
@@ -164,17 +170,27 @@ class SegmentEncoder:
             raise FileError(f"{encoding.encoder.name} wrote different headers for one stream; try --jobs 1")
         self._inside: dict[int | None, tuple[int, bytes]] = {}
         self._last_pts: int | None = None
+        self._lone_pts: int | None = None
 
     def encode(self, frame: av.VideoFrame, picture: Picture, time_base: Fraction) -> list[av.Packet]:
-        scale = time_base / self._encoding.time_base
+        scale = 1 if time_base is self._encoding.time_base else time_base / self._encoding.time_base
         pts = picture.pts if scale == 1 else round(picture.pts * scale)
         frame.pts = self._last_pts = pts if self._last_pts is None else max(pts, self._last_pts + 1)
         frame.duration = picture.duration if scale == 1 else max(round(picture.duration * scale), 1)
         self._inside[frame.pts] = frame.duration, picture.captions
+        # MP4 takes a track's length from decoding times, which miss an uneven ending unless the last frame is a key.
+        usual = 1 / float(self._encoding.rate * self._encoding.time_base) if picture.is_last else 0
+        if usual and any(abs(duration - usual) > usual / 2 for duration, _ in self._inside.values()):
+            frame.pict_type, self._lone_pts = PictureType.I, frame.pts
         return list(map(self._complete, self._context.encode(frame)))
 
-    def finish(self) -> "map[av.Packet]":
-        return map(self._complete, self._context.encode_lazy(None))
+    def finish(self) -> Iterator[av.Packet]:
+        # Two frames cannot have been reordered, and given so few, x265 leaves their decoding times unset.
+        is_tiny = self._context.frame_num <= 2
+        for packet in self._context.encode_lazy(None):
+            if is_tiny or (packet.pts == self._lone_pts and packet.is_keyframe):
+                packet.dts = packet.pts
+            yield self._complete(packet)
 
     def _complete(self, packet: av.Packet) -> av.Packet:
         packet.duration, captions = self._inside.pop(packet.pts, (packet.duration, b""))

@@ -32,8 +32,10 @@ def rescale(
     the calling thread. An exception raised there, KeyboardInterrupt included, stops the work,
     removes the unfinished files and propagates. Calls on several threads share the machine.
     """
-    started, name = time.perf_counter(), _name("source", source)
-    wanted = {Target(_name("target", target)): None if size is None else parse_size(size) for target, size in outputs}
+    started, name = time.perf_counter(), file_name("source", source)
+    wanted = {
+        Target(file_name("target", target)): None if size is None else parse_size(size) for target, size in outputs
+    }
     if options.scale_cuda is not None and any(wanted.values()):
         raise InvalidValueError("scale_cuda sets the size itself; give it or a size, not both")
     reports = {target: report for target in wanted if (report := _settle_early(name, target, list(wanted), options))}
@@ -52,7 +54,7 @@ def rescale(
     return [reports[target] for target in wanted]
 
 
-def _name(role: str, path: object) -> str:
+def file_name(role: str, path: object) -> str:
     if not isinstance(path, str | os.PathLike):
         raise InvalidTypeError(f"{role} is {path!r}; expected a file's name")
     if not (name := os.fsdecode(path)) or "\0" in name:

@@ -28,7 +28,7 @@ class Framer:
     """Keeps a scaler for each frame size and pixel shape that a stream turns out to have.
 
     The first size follows `options["fit"]`. A later one that has another shape is fitted into the same result by
-    `later_fit`. `result_aspect` is the result's pixel shape.
+    `later_fit`. `result_aspect` is the result's pixel shape, and `then` a rotation and a flip of the upright picture.
     """
 
     def __init__(
@@ -39,9 +39,14 @@ class Framer:
         later_fit: str,
         result_aspect: Fraction = Fraction(1),
         kind: type[Scaler] = Scaler,
+        then: tuple[int, str | None] = (0, None),
     ) -> None:
         self._video, self._options, self._later_fit, self._kind = video, options, later_fit, kind
         self._result_aspect = result_aspect
+        # A vertical flip is a half turn and a horizontal one, and a turn after a flip runs the other way.
+        turn = then[0] + 180 * (then[1] == "vertical")
+        self._rotate = (video.rotate + (-turn if video.flip else turn)) % 360
+        self._flip = "horizontal" if bool(video.flip) != bool(then[1]) else None
         self._window = _window(video, crop)
         self._scalers: dict[tuple[int, int, Fraction], Scaler] = {}
 
@@ -65,8 +70,8 @@ class Framer:
         return self._kind(
             **options,
             crop=None if crop == (0, 0, width, height) else tuple(map(float, crop)),
-            rotate=video.rotate,
-            flip=video.flip,
+            rotate=self._rotate,
+            flip=self._flip,
             sample_aspect=float(sample_aspect),
         )
 

@@ -50,13 +50,13 @@ def threads(jobs: int) -> Threads:
     return Threads(min(math.ceil(share) + (share > 1), 16), min(math.ceil(1.5 * share), 32))
 
 
-def count_jobs(video: Video, device: str, segments: float, encoder_bytes: int) -> int:
-    """`segments` is how many there may be, and `encoder_bytes` the memory that one's encoders need, if it has any."""
-    calls, decoder_bytes = max(len(_calls), 1), _FRAMES_HELD * video.frame_bytes
+def count_jobs(video: Video, device: str, segments: float, encoder_bytes: int, tensor_bytes: int) -> int:
+    """`segments` is how many there may be. The bytes are what one holds: encoders on the host, tensors on `device`."""
+    calls, decoder_bytes = max(len(_calls), 1), _FRAMES_HELD * video.frame_bytes + tensor_bytes
     on_nvdec = device != "cpu" and video.suits_nvdec
     limits = [segments, cores() / 2 if encoder_bytes or not on_nvdec else _MOST_DECODERS / calls]
     limits.append(_HOST_BYTES / calls / (encoder_bytes + decoder_bytes * (not on_nvdec) + 1))
-    if on_nvdec:
+    if on_nvdec or (tensor_bytes and device != "cpu"):
         with devices.load_cupy().cuda.Device(int(device.removeprefix("cuda:"))) as gpu:
             limits.append(min(_GPU_BYTES, 0.7 * gpu.mem_info[0]) / calls / decoder_bytes)
     return max(int(min(limits)), 1)

@@ -11,6 +11,7 @@ from cudascale.errors import InvalidTypeError, InvalidValueError, choose
 DEINTERLACE_MODES = ("field", "frame", "off")
 DROPPABLE = ("audio", "subtitles", "attachments", "metadata")
 CODEC_FAMILIES = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
+PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
 MAX_JOBS = 256
 _BITRATE = re.compile(r"\s*(\d{1,12}\.?\d{0,9}|\.\d{1,9})\s*([kmg]?)(?:b|bps|bit/s|b/s)?\s*", re.I)
 
@@ -71,9 +72,11 @@ class FileOptions:
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
-        self._check_picture_options()
+        self._check_names()
         if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= self.crf <= 63):
             raise InvalidValueError(f"crf is {self.crf!r}; expected a number from 0 to 63")
+        if self.codec in (None, "h264", "hevc") and (self.preset or "fast").lower() not in PRESETS:
+            raise InvalidValueError(f"unknown preset {self.preset!r}; use one of {', '.join(PRESETS)}")
         if self.crf is not None and self.bitrate is not None:
             raise InvalidValueError("crf and bitrate both set the quality; give only one")
         if self.jobs is not None and not (isinstance(self.jobs, int) and 0 < self.jobs <= MAX_JOBS):
@@ -81,8 +84,9 @@ class FileOptions:
         if self.overwrite and self.skip_existing:
             raise InvalidValueError("overwrite and skip-existing contradict; give only one")
 
-    def _check_picture_options(self) -> None:
-        from cudascale.options import parse_options  # NumPy is too slow to load for --help.
+    def _check_names(self) -> None:
+        """Each import waits until it is needed: NumPy is too slow for --help, and PyAV loads while CUDA starts."""
+        from cudascale.options import parse_options
 
         names = "fit", "filter", "crop", "background", "format", "linear", "device"
         parsed = parse_options(**{name: getattr(self, name) for name in names})
@@ -92,6 +96,14 @@ class FileOptions:
             from cudascale.video.scale_cuda import parse_scale_cuda
 
             parse_scale_cuda(self.scale_cuda)
+        if self.codec is not None and self.codec not in CODEC_FAMILIES:
+            from cudascale.video.codecs import find_encoder
+
+            find_encoder(self.codec)
+        if self.container is not None:
+            from cudascale.video.containers import choose_container
+
+            choose_container("", self.container)
 
 
 def _parse_bitrate(value: object) -> int:

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from contextlib import suppress
-from fractions import Fraction
+from typing import BinaryIO
 
 import av
 from av.stream import Stream
@@ -34,11 +34,12 @@ class Output:
         self._tags = FileTags(source, container, options, self._tracks.has_cover)
         if refusal := container.refusal(self._add_streams):
             raise FileError(f"{container.label} cannot hold these streams together ({refusal}); write a .mkv file")
-        self.notes = [note for each in (*self.renditions, self._tracks, self._tags) for note in each.notes]
+        self.notes = [note for each in self.renditions for note in each.notes] + self._tracks.notes + self._tags.notes
         self.frames = 0
         self.unusable_packets = 0
         self._waiting: deque[tuple[float, av.Packet]] = deque()
         self._waiting_bytes = 0
+        self._copier = av.BitStreamFilterContext("null")
         self._video_times = {each.video.index: -math.inf for each in self.renditions}
         self._last_dts: dict[int, int] = {}
 
@@ -67,20 +68,31 @@ class Output:
                 packet.is_keyframe = True
                 self._write(index, packet)
 
-    def write_video(self, index: int, packet: av.Packet) -> None:
-        self.frames += index == self.renditions[0].video.index
-        self._write(index, packet)
-        self._video_times[index] = (packet.dts or 0) * float(packet.time_base)
-        self._release(min(self._video_times.values()))
+    def write_video(self, index: int, packets: list[av.Packet]) -> None:
+        self.frames += len(packets) * (index == self.renditions[0].video.index)
+        for packet in packets:
+            self._write(index, packet)
+            self._video_times[index] = (packet.dts or 0) * float(packet.time_base)
+            self._release(min(self._video_times.values()))
 
     def write_other(self, packet: av.Packet) -> None:
         """Sound is read long before its pictures are encoded, and waits for them so that the file is interleaved."""
         if packet.stream_index in self._tracks.presumed_empty:
-            raise FileError(f"track {packet.stream_index} has packets that cannot be read; --drop audio leaves it out")
-        if packet.stream_index in self._tracks.kept:
-            self._waiting.append(((packet.dts or 0) * float(packet.time_base), _share(packet)))
+            raise FileError(
+                f"track {packet.stream_index} starts too late to be set up; write a .ts file, or use --drop audio"
+            )
+        if packet.stream_index in self._tracks.kept and not self._is_hidden(packet):
+            # Muxing changes a packet, so each output of a ladder takes its own reference to the data.
+            (own,) = self._copier.filter(packet)
+            own.time_base = packet.time_base
+            self._waiting.append(((packet.dts or 0) * float(packet.time_base), own))
             self._waiting_bytes += packet.size + PACKET_OVERHEAD
             self._release(min(self._video_times.values()))
+
+    def _is_hidden(self, packet: av.Packet) -> bool:
+        """An edit list hides some sound. What leads up to the start is kept where it can be hidden again."""
+        can_hide = self._container.is_quicktime or self._container.is_matroska
+        return packet.is_discard and not (can_hide and (packet.pts or 0) <= 0)
 
     def finish(self) -> None:
         self._release(math.inf)
@@ -128,17 +140,12 @@ class Output:
 class _Unseekable:
     """Standard output may be a file that is being appended to, so a muxer must not go back in it."""
 
-    def __init__(self, file: object) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
-    def __getattr__(self, name: str) -> object:
-        if name not in ("write", "closed"):
-            raise AttributeError(name)
-        return getattr(self._file, name)
+    def write(self, data: bytes) -> int:
+        return self._file.write(data)
 
-
-def _share(packet: av.Packet) -> av.Packet:
-    """Another reference to the same data, because muxing changes a packet and a ladder muxes it several times."""
-    (shared,) = av.BitStreamFilterContext("null").filter(packet)
-    shared.time_base = Fraction(packet.time_base)
-    return shared
+    @property
+    def closed(self) -> bool:
+        return self._file.closed

@@ -1,5 +1,6 @@
 """One segment's packets as pictures: progressive, each with a sound time, and none that belongs to a neighbour."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import av
 
+from cudascale.video.clock import exact
 from cudascale.video.decoder import Decoder
 from cudascale.video.deinterlace import Deinterlacer
 from cudascale.video.probe import Video
@@ -28,6 +30,7 @@ class Picture(NamedTuple):
     duration: int
     sample_aspect: Fraction
     captions: bytes
+    is_last: bool = False
 
 
 @dataclass
@@ -39,8 +42,8 @@ class Findings:
     faults: dict[tuple[int, int], float] = field(default_factory=dict)
     """The time of each damaged frame, by stream and timestamp."""
 
-    def damage(self) -> list[str]:
-        if not (times := sorted(self.faults.values())):
+    def damage(self, before: float = math.inf) -> list[str]:
+        if not (times := sorted(time for time in list(self.faults.values()) if time < before)):
             return []
         if len(times) == 1:
             return [f"the picture is broken or missing near {times[0]:.2f} s"]
@@ -58,7 +61,7 @@ class Pictures:
         self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
 
     def __iter__(self) -> Iterator[Picture | None]:
-        """An interlaced frame needs the one before it, so an interlaced keyframe at a cut goes to the earlier segment."""
+        """An interlaced frame needs the one before it, so such a keyframe at a cut goes to the earlier segment."""
         before: av.VideoFrame | None = None
         current: Picture | None = None
         is_ours = is_last = False
@@ -77,7 +80,7 @@ class Pictures:
             is_ours, is_last = bool(current) or self._segment.start is None or not is_interlaced, is_next
             before, current = current.frame if current and is_interlaced else None, following
         if current and is_ours:
-            yield from self._progressive(before, current, None)
+            yield from self._progressive(before, current._replace(is_last=True), None)
 
     def _progressive(
         self, before: av.VideoFrame | None, picture: Picture, after: av.VideoFrame | None
@@ -93,7 +96,7 @@ class Pictures:
         notes[f"deinterlaced to one frame for each {self._deinterlace}"] = None
         first, *second = self._deinterlacer.split(before, frame, after)
         half = picture.duration // 2 if second else 0
-        yield picture._replace(frame=first, duration=picture.duration - half)
+        yield picture._replace(frame=first, duration=picture.duration - half, is_last=picture.is_last and not half)
         if half:
             yield picture._replace(
                 frame=second[0], pts=picture.pts + picture.duration - half, duration=half, captions=b""
@@ -119,7 +122,7 @@ class Pictures:
                 if expected is not None and frame.pts is not None and frame.pts > expected:
                     self._fault(expected * video.subdivision)
             if last is None or frame.key_frame:
-                coded = Fraction(decoder.context.sample_aspect_ratio)
+                coded = exact(decoder.context.sample_aspect_ratio)
                 aspect = coded if coded and coded != video.coded_aspect else video.sample_aspect
             duration = frame.duration * video.subdivision if frame.duration > 0 else None
             last = Picture(

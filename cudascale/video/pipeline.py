@@ -1,32 +1,36 @@
 """Demuxes once, and decodes, scales and encodes every video stream for every output."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import cycle
 from typing import NamedTuple
 
 import av
 
 from cudascale.video import machine
+from cudascale.video.canvas import Canvas
 from cudascale.video.encode import KEYFRAME_INTERVAL, SegmentEncoder
 from cudascale.video.options import FileOptions
 from cudascale.video.output import Output
 from cudascale.video.pictures import Findings, Picture, Pictures
-from cudascale.video.probe import Video
-from cudascale.video.rendition import Rendition
 from cudascale.video.segments import Lane, Segment, in_order
 from cudascale.video.source import Source
 from cudascale.video.startup import use_device
 from cudascale.video.threads import Crew
 
-_FRAMES_AHEAD = 2
+# Pictures pass between threads in groups, because for small ones waking a thread costs more than the work.
+_GROUP_BYTES, _MOST_IN_GROUP = 16 << 20, 8
+# One group is being scaled, one waits and one is being encoded.
+_CANVASES = 3
+_SEGMENT_BYTES = 48 << 20
 
-type Scaled = tuple[Picture, list[av.VideoFrame]]
+type Scaled = tuple[list[Picture], list[list[av.VideoFrame]]]
 
 
 class Encoded(NamedTuple):
     output: Output
     stream: int
-    packet: av.Packet
+    packets: list[av.Packet]
 
 
 def transcode(
@@ -34,14 +38,12 @@ def transcode(
 ) -> None:
     """Writes all of `outputs`, which are open."""
     lanes = [
-        _VideoWork(
-            video, {output: output.renditions[number] for output in outputs}, options, device, crew, findings
-        ).lane(source)
-        for number, video in enumerate(source.videos)
+        _VideoWork(number, outputs, options, device, crew, findings).lane(source)
+        for number in range(len(source.videos))
     ]
     for item in in_order(source.packets(), lanes, crew):
         if isinstance(item, Encoded):
-            item.output.write_video(item.stream, item.packet)
+            item.output.write_video(item.stream, item.packets)
         else:
             for output in outputs:
                 output.write_other(item)
@@ -55,20 +57,24 @@ def _is_cheap_join(first_index: int, times: list[int]) -> bool:
 
 
 class _VideoWork:
-    """Each segment is decoded, scaled and encoded on three threads, a few frames apart."""
+    """The work on one video stream. Each segment is decoded, scaled and encoded on three threads."""
 
     def __init__(
-        self,
-        video: Video,
-        renditions: dict[Output, Rendition],
-        options: FileOptions,
-        device: str,
-        crew: Crew,
-        findings: Findings,
+        self, number: int, outputs: list[Output], options: FileOptions, device: str, crew: Crew, findings: Findings
     ) -> None:
-        self._video, self._renditions, self._options = video, renditions, options
-        self._device, self._crew, self._findings = device, crew, findings
-        self._encodings = [rendition.encoding for rendition in renditions.values()]
+        self._outputs, self._options, self._device, self._crew, self._findings = (
+            outputs,
+            options,
+            device,
+            crew,
+            findings,
+        )
+        self._renditions = [output.renditions[number] for output in outputs]
+        self._video = self._renditions[0].video
+        self._encodings = [rendition.encoding for rendition in self._renditions]
+        self._plane_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._encodings]
+        largest = max(self._video.frame_bytes, 2 * sum(self._plane_bytes))
+        self._group_size = min(max(_GROUP_BYTES // largest, 1), _MOST_IN_GROUP)
 
     def lane(self, source: Source) -> Lane[Encoded]:
         if not all(encoding.can_join for encoding in self._encodings):
@@ -78,53 +84,76 @@ class _VideoWork:
         else:
             # A pipe of unknown length may be live, and cutting would hold its pictures back.
             frames = source.seconds * self._video.rate if source.seconds else 10**9 * source.seekable
-            memory = sum(
-                each.width * each.height * each.encoder.bytes_per_pixel * each.format.dtype.itemsize
-                for each in self._encodings
-            )
-            segments = math.ceil(frames / KEYFRAME_INTERVAL)
-            self._jobs = machine.count_jobs(self._video, self._device, segments, memory)
+            memory = sum(size * each.encoder.bytes_per_pixel for size, each in zip(self._plane_bytes, self._encodings))
+            self._jobs = machine.count_jobs(self._video, self._device, math.ceil(frames / KEYFRAME_INTERVAL), memory, 0)
+        should_cut = _is_cheap_join if self._jobs > 1 else None
         return Lane(
             self._video,
             self._jobs,
-            _is_cheap_join if self._jobs > 1 else None,
+            should_cut,
             self._work,
-            lambda each: each.packet.size,
+            lambda each: sum(p.size for p in each.packets),
+            _SEGMENT_BYTES,
         )
 
     def _work(self, segment: Segment) -> Iterator[Encoded | None]:
         threads = machine.threads(1 if segment.is_alone else self._jobs)
         pictures = Pictures(segment, self._device, threads.decoder, self._options.deinterlace, self._findings)
-        decoded = self._crew.ahead(pictures, lambda _: 1, _FRAMES_AHEAD)
-        scaled = self._crew.ahead(self._scale(decoded), lambda _: 1, _FRAMES_AHEAD)
-        encoders = {
-            output: SegmentEncoder(rendition.encoding, threads.encoder, rendition.extradata, self._findings)
-            for output, rendition in self._renditions.items()
-        }
+        scaled = self._crew.ahead(self._scale(self._crew.ahead(self._grouped(pictures))))
+        encoders = [
+            SegmentEncoder(each.encoding, threads.encoder, each.extradata, self._findings) for each in self._renditions
+        ]
         index, time_base = self._video.index, self._video.time_base
         for item in scaled:
             if item is None:
                 yield None
                 continue
-            picture, frames = item
-            for (output, encoder), frame in zip(encoders.items(), frames):
-                yield from (Encoded(output, index, packet) for packet in encoder.encode(frame, picture, time_base))
-        for output, encoder in encoders.items():
-            yield from (Encoded(output, index, packet) for packet in encoder.finish())
+            group, results = item
+            for output, encoder, frames in zip(self._outputs, encoders, results):
+                packets = []
+                for frame, picture in zip(frames, group):
+                    self._crew.check()
+                    packets += encoder.encode(frame, picture, time_base)
+                yield Encoded(output, index, packets)
+        for output, encoder in zip(self._outputs, encoders):
+            packets = []
+            for packet in encoder.finish():
+                self._crew.check()
+                packets.append(packet)
+            yield Encoded(output, index, packets)
 
-    def _scale(self, pictures: Iterator[Picture | None]) -> Iterator[Scaled | None]:
-        use_device(self._device)
-        video = self._video
+    def _grouped(self, pictures: Iterable[Picture | None]) -> Iterator[list[Picture] | None]:
+        group: list[Picture] = []
         for picture in pictures:
+            if picture:
+                group.append(picture)
+            if group and (picture is None or len(group) == self._group_size):
+                yield group
+                group = []
             if picture is None:
                 yield None
+        if group:
+            yield group
+
+    def _scale(self, groups: Iterator[list[Picture] | None]) -> Iterator[Scaled | None]:
+        use_device(self._device)
+        video = self._video
+        turns = cycle([dict[int, Canvas]() for _ in range(_CANVASES)])
+        for group in groups:
+            if group is None:
+                yield None
                 continue
-            frame = video.frame(picture.frame).to(self._device)
-            if (frame.width, frame.height) != (video.width, video.height):
+            frames = [video.frame(picture.frame, self._device) for picture in group]
+            if any((frame.width, frame.height) != (video.width, video.height) for frame in frames):
                 self._findings.notes["the picture changes size, and is fitted into the first"] = None
-            scalers = [
-                each.framer.scaler(frame.width, frame.height, picture.sample_aspect)
-                for each in self._renditions.values()
-            ]
-            results = [scaler(frame).to("cpu").to_av() for scaler in scalers]
-            yield picture._replace(frame=results[0]), results
+            canvases, results = next(turns), []
+            for number, rendition in enumerate(self._renditions):
+                if number not in canvases or not rendition.encoding.encoder.copies_frames:
+                    canvases[number] = Canvas(rendition.encoding, self._device, self._group_size)
+                scalers = (
+                    rendition.framer.scaler(frame.width, frame.height, picture.sample_aspect)
+                    for frame, picture in zip(frames, group)
+                )
+                results.append(canvases[number].draw(list(zip(scalers, frames))))
+            # The decoded frames have served, and a GPU's decoder is waiting to use them again.
+            yield [picture._replace(frame=frame) for picture, frame in zip(group, results[0])], results

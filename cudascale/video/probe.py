@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import av
@@ -11,7 +12,8 @@ from av.video.stream import VideoStream
 
 from cudascale.frame import Frame
 from cudascale.geometry import check_size
-from cudascale.tags import NAMES, Color
+from cudascale.tags import Color
+from cudascale.video.clock import exact
 from cudascale.video.report import FileError
 
 # Each of our tags, and its name on a PyAV codec context.
@@ -54,8 +56,8 @@ class Video:
         self.software_decoder = decoder.name
         self.decoder_options = _decoder_options(first) if self.codec == "h264" else {}
         self.width, self.height = first.width, first.height
-        self.sample_aspect = Fraction(stream.sample_aspect_ratio or decoder.sample_aspect_ratio or 1)
-        self.coded_aspect = Fraction(decoder.sample_aspect_ratio)
+        self.sample_aspect = exact(stream.sample_aspect_ratio or decoder.sample_aspect_ratio or 1)
+        self.coded_aspect = exact(decoder.sample_aspect_ratio)
         self.crop = self._container_crop()
         matrix = in_frame.get("DISPLAYMATRIX") or self.side_data.get("display_matrix")
         self.rotate, self.flip, self.tilt = _orientation(struct.unpack_from("=9i", matrix) if matrix else None)
@@ -78,36 +80,35 @@ class Video:
             self.codec in _NVDEC_CODECS and self.format.family == "yuv" and not (self.has_alpha or self.is_interlaced)
         )
 
-        self.tick = Fraction(stream.time_base)
+        self.tick = exact(stream.time_base)
         self.start = None if first.best_effort_timestamp is None else first.best_effort_timestamp * self.tick
         rates = stream.guessed_rate, stream.average_rate
-        self.rate = next((Fraction(rate) for rate in rates if 0 < rate <= 240), Fraction(rates[1] or 25))
+        self.rate = next((exact(rate) for rate in rates if 0 < rate <= 240), exact(rates[1] or 25))
         self.subdivision = math.ceil(self.tick / _FINEST_NEEDED_TICK)
         """Pictures are timed in ticks this much finer than the packets', to leave room for fields and repairs."""
-
-    @property
-    def time_base(self) -> Fraction:
-        return self.tick / self.subdivision
+        self.time_base = self.tick / self.subdivision
 
     @property
     def frame_bytes(self) -> int:
         shapes = self.format.plane_shapes(self.width, self.height)
         return sum(map(math.prod, shapes)) * self.format.dtype.itemsize
 
-    def frame(self, decoded: av.VideoFrame) -> Frame:
-        """One of this stream's frames, with the stream's tags wherever it has none of its own."""
-        missing = {
-            tag: getattr(self.color, tag)
-            for tag, name in CODEC_TAGS.items()
-            if getattr(decoded, "chroma_location" if tag == "chroma_location" else name) not in NAMES[tag]
-        }
-        return Frame.from_av(decoded, peak=self.color.peak, **missing)
+    def frame(self, decoded: av.VideoFrame, device: str) -> Frame:
+        """One of this stream's frames on `device`, with the stream's tags wherever it has none of its own."""
+        frame = Frame.from_av(decoded)
+        frame.color = _merged(frame.color, self.color)
+        return frame if device == "cpu" or decoded.format.name == "cuda" else frame.to(device)
 
     def _container_crop(self) -> tuple[int, int, int, int]:
         top, bottom, left, right = struct.unpack_from("<4I", self.side_data.get("frame_cropping", bytes(16)))
         if left + right >= self.width or top + bottom >= self.height:
             return 0, 0, self.width, self.height
         return left, top, self.width - left - right, self.height - top - bottom
+
+
+@lru_cache(64)
+def _merged(own: Color, stream: Color) -> Color:
+    return stream.tagged(**own._replace(peak=stream.peak)._asdict())
 
 
 def software_decoder_name(stream: VideoStream) -> str:
@@ -119,8 +120,8 @@ def software_decoder_name(stream: VideoStream) -> str:
 
 def _decoder_options(first: av.VideoFrame) -> dict[str, str]:
     """The decoder works around faults of old x264 builds, which name themselves in the first frame only."""
-    builds = (re.search(rb"x264 - core (\d{1,4})", bytes(data)) for data in first.side_data[:])
-    return {"x264_build": build[1].decode() for build in builds if build}
+    build = re.search(rb"x264 - core (\d{1,4})", b"".join(map(bytes, first.side_data[:])))
+    return {"x264_build": build[1].decode()} if build else {}
 
 
 def _has_opaque_palette(frame: av.VideoFrame) -> bool:

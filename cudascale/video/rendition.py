@@ -46,7 +46,7 @@ class Rendition:
         self.video, self._container, self._options = video, container, options
         self.notes: list[str] = []
         self._scale_cuda = parse_scale_cuda(options.scale_cuda) if options.scale_cuda is not None else None
-        self._format = options.format or (self._scale_cuda and self._scale_cuda.format)
+        self._format = options.format or (self._scale_cuda.format if self._scale_cuda else None)
         self._is_tone_mapped = options.sdr and video.color.is_hdr
         keeps_hdr10 = any(video.hdr10) and not self._is_tone_mapped
 
@@ -67,9 +67,7 @@ class Rendition:
             time_base=self._time_base(choice, rate),
             rate=rate,
             source_tag=video.header.codec_tag,
-            has_global_header=bool(
-                av.ContainerFormat(container.muxer, "w").flags & av.format.Flags.global_header.value
-            ),
+            has_global_header=container.has_global_header,
             aligns_keyframes=in_ladder,
             asked=options,
         )
@@ -85,7 +83,7 @@ class Rendition:
     def add(self, output: OutputContainer) -> VideoStream:
         stream = output.add_stream_from_template(self._header, opaque=True)
         stream.time_base = self.encoding.time_base
-        stream.metadata.update(self._tags)
+        tags.set_stream_tags(stream, self._tags)
         stream.disposition = self._disposition
         stream.cctx.framerate = self.encoding.rate
         if self.encoding.encoder.codec == "prores":
@@ -122,9 +120,8 @@ class Rendition:
         # FFmpeg turns a frame upright before its filters see it, and leaves its pixels as they are.
         turned, shape = video.rotate % 180, video.sample_aspect
         stored = (shown[0], shown[1] / shape) if turned else (shown[0] / shape, shown[1])
-        width, height, aspect, curve = self._scale_cuda.resolve(
-            *(max(round(side), 1) for side in stored), 1 / shape if turned else shape
-        )
+        width, height = (max(round(side), 1) for side in stored)
+        width, height, aspect, curve = self._scale_cuda.resolve(width, height, 1 / shape if turned else shape)
         Size(width, height).resolve(*shown, "stretch", needed)
         in_bitstream = choice.encoder.codec in ("h264", "hevc", "mpeg2video", "mpeg4")
         if not (in_bitstream or self._container.is_quicktime) and abs(aspect - 1) * width >= 1:
@@ -138,7 +135,7 @@ class Rendition:
         video, codec, target = self.video, choice.encoder.codec, choice.format
         asked = Color().tagged(transfer="bt709" if self._is_tone_mapped else None)
         if target.family == "yuv":
-            # Neither ProRes nor QuickTime can say that a picture is full range, and JPEG is nothing else.
+            # ProRes cannot say that it is full range, FFV1 leaves that to Matroska, and JPEG is nothing else.
             if codec == "prores" or (codec == "ffv1" and not self._container.is_matroska):
                 asked = asked.tagged(range="limited")
             elif codec == "mjpeg" or formats.implies_full_range(self._format or ""):
@@ -215,5 +212,7 @@ class Rendition:
                 note(f"left out the {name}")
         if video.stream.disposition != self._disposition:
             note("left out the second view of a spatial video")
+        if "timecode" in self._tags and not (self._container.is_quicktime or self._container.is_matroska):
+            note("left out the timecode")
         if video.tilt and not (self._container.is_quicktime or self._container.is_matroska):
             note("left out a rotation that is not a right angle")

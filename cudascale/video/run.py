@@ -103,7 +103,7 @@ class Run:
         if self._options.dry_run:
             return replace(report, status="skipped", notes=("dry run", *notes))
         if not output.frames:
-            raise FileError("no frame of its video can be decoded")
+            raise FileError("no frame of the input can be decoded")
         output.target.commit(self._options.overwrite)
         damage = self._source.damage + self._findings.damage()
         damage += [f"{output.unusable_packets} packets of sound or subtitles are unusable"] * bool(

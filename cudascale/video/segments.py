@@ -25,8 +25,7 @@ OVERLAP = 64
 # A segment that outgrows these starts before its end is known, and gets its packets in short runs.
 _MOST_PACKETS_HELD = 2000
 _INPUT_BYTES = 1280 << 20
-_SHORT_RUN = 8
-_RESULT_BYTES = 512 << 20
+_SHORT_RUN = 16
 _OTHER_STREAMS_BYTES = 64 << 20
 
 
@@ -68,12 +67,16 @@ class Lane[T]:
     """Whether to end a segment, given its first picture's index and its timestamps so far. None never does."""
     work: Callable[[Segment], Iterable[T | None]]
     size: Callable[[T], int]
+    result_bytes: int
+    """How much a segment may make before it has to wait for the consumer."""
 
 
 def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) -> Iterator[T | av.Packet]:
     """The results of each lane's segments in order, among the packets of the streams that have no lane."""
     # A segment's first ticket weighs as much as its results can, which bounds those that wait for the consumer.
-    ledger = Channel[Segment | av.Packet](crew, 2 * _RESULT_BYTES * len(lanes) + _OTHER_STREAMS_BYTES)
+    ledger = Channel[Segment | av.Packet](
+        crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES
+    )
     cutters = {lane.video.index: _Cutter(lane, crew, ledger) for lane in lanes}
 
     def demux() -> None:
@@ -127,9 +130,7 @@ class _Cutter[T]:
         self._hand_over(is_last=True)
 
     def _begin(self, start: int | None, first_index: int) -> None:
-        self._segment = Segment(
-            self._lane.video, self._crew, start, first_index, _RESULT_BYTES // max(self._lane.jobs, 4)
-        )
+        self._segment = Segment(self._lane.video, self._crew, start, first_index, self._lane.result_bytes)
         self._run: list[av.Packet] = []
         self._run_bytes = 0
         self._times: list[int] = []
@@ -159,6 +160,8 @@ class _Cutter[T]:
         if self._may_cut and self._floor is not None and (pts := _shown_at(packet)) is not None and pts >= self._floor:
             self._times.append(pts)
             self._latest = max(pts, self._floor if self._latest is None else self._latest)
+        elif len(self._times) > OVERLAP and _shown_at(packet) is not None:
+            self._entries.possible = False  # The clock has stepped back, so times no longer tell the segments apart.
         self._run.append(packet)
         self._run_bytes += packet.size
         is_held = self._may_cut and not self._is_working
@@ -175,7 +178,7 @@ class _Cutter[T]:
             while not self._free_workers.acquire(timeout=POLL_SECONDS):
                 self._crew.check()
             self._crew.start(lambda: self._work(segment))
-            self._is_working, weight = True, _RESULT_BYTES // max(self._lane.jobs, 4)
+            self._is_working, weight = True, self._lane.result_bytes
         self._ledger.put(segment, weight)
         segment.runs.put((self._run, is_last), 1)
         self._run, self._run_bytes = [], 0

@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 import av
 from av.container import InputContainer
@@ -15,7 +15,8 @@ from av.stream import Disposition, Stream
 
 from cudascale.geometry import MAX_PIXELS, check_size
 from cudascale.video import logs
-from cudascale.video.clock import Clock
+from cudascale.video.bitstream import EntryPoints
+from cudascale.video.clock import Clock, exact
 from cudascale.video.decoder import new_context
 from cudascale.video.probe import Video, software_decoder_name
 from cudascale.video.report import FileError
@@ -25,11 +26,23 @@ _HEAD_BYTES = 64 << 20
 PACKET_OVERHEAD = 512
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
 _TRANSPORT_PACKET_SIZES = 188, 192, 204
-_LONGEST_SHORTFALL = 1.0
+_SPLICE_REACH = 32  # One broadcast packet may be split into this many frames of sound.
+_LONGEST_SHORTFALL = 0.5
 
 
 def is_cover(stream: Stream) -> bool:
     return bool(stream.disposition & Disposition.attached_pic)
+
+
+def is_adts(stream: Stream) -> bool:
+    """AAC as it is broadcast, with a header in each packet rather than one for the stream."""
+    header = stream.cctx
+    return (
+        isinstance(header, av.AudioCodecContext)
+        and header.name == "aac"
+        and header.sample_rate > 0
+        and not header.extradata
+    )
 
 
 class Source:
@@ -42,8 +55,10 @@ class Source:
         self._counts: Counter[int] = Counter()
         self._ends: dict[int, int] = {}
         self._complaints: dict[str, None] = {}
-        self._corrupt_packets = 0
-        self.covers: dict[int, bytes] = {}
+        self._corrupt: list[tuple[int, int]] = []
+        self._splices: set[tuple[int, int]] = set()
+        self.first_packets: dict[int, av.Packet] = {}
+        """Of cover art, and of sound whose settings are in its packets."""
         self.seekable = self._file.seekable()
         try:
             self._open()
@@ -62,31 +77,28 @@ class Source:
         self.may_jump = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
         self.seconds = self.container.duration / av.time_base if self.container.duration else None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
         with suppress(AttributeError, RuntimeError):  # It never opened, or its reader is stuck on a pipe.
             self.container.close()
         self._file.close()
 
     def packets(self) -> Iterator[av.Packet]:
-        clock = Clock(self.origin, self.may_jump)
+        clock, numbers = Clock(self.origin, self.may_jump), Counter[int]()
         continuous = {stream.index for stream in self.container.streams if stream.type in ("video", "audio")}
+        covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         while packet := self._head.popleft() if self._head else self._read():
             index = packet.stream_index
+            numbers[index] += 1
             if packet.is_corrupt:
-                self._corrupt_packets += 1
-                # Outside broadcasts this is the stump of a cut-off file, which would cost the frames still in the decoder.
+                self._corrupt.append((index, numbers[index]))
+                # Outside broadcasts this is the stump of a cut, and would cost the frames still in the decoder.
                 if not self.may_jump:
                     continue
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 self._ends[index] = max(stamp + (packet.duration or 0), self._ends.get(index, stamp))
-            clock.adjust(packet, index in continuous)
-            if packet.size and index not in self.covers:
+            if clock.adjust(packet, index in continuous):
+                self._splices.update((index, numbers[index] + step) for step in range(-_SPLICE_REACH, 2))
+            if packet.size and index not in covers:
                 yield packet
         self._check_ending()
 
@@ -101,7 +113,8 @@ class Source:
                 self.container.seek(int(goal - Fraction(margin) / video.tick), stream=video.stream)
                 self._demuxer = self.container.demux()
                 key = next((packet for packet in iter(self._read, None) if packet.stream_index == video.index), None)
-                if key and key.is_keyframe and key.pts is not None and key.pts <= goal:
+                is_entry = key is not None and EntryPoints(video.codec, video.header.extradata).is_entry(key)
+                if key and is_entry and key.pts is not None and key.pts <= goal:
                     self._head = deque([key])
                     return
             margin = 2 * margin + 1
@@ -109,8 +122,9 @@ class Source:
 
     @property
     def damage(self) -> list[str]:
-        corrupt = [f"{self._corrupt_packets} of its packets are incomplete"] * bool(self._corrupt_packets)
-        return [*self._complaints, *corrupt]
+        """Where two recordings were joined, the demuxer takes the last packets of the first for corrupt."""
+        count = sum(packet not in self._splices for packet in self._corrupt)
+        return [*self._complaints, *[f"data is missing from {count} of its packets"] * bool(count)]
 
     def _open(self, patient: bool = False) -> None:
         """`patient` reads much further in search of a track that starts late."""
@@ -130,7 +144,7 @@ class Source:
                 raise FileError(self._why_unreadable(error, log)) from None
         self._format = self.container.format.name
         if self._format in _TEXT_FORMATS:
-            raise FileError("this is text, not a video")
+            raise FileError("the input is text, not a video")
         if "matroska" in self._format:  # It may have read to the break already. Other formats also log trifles here.
             self._complain(log)
         self._opening_log = log
@@ -139,10 +153,12 @@ class Source:
     def _why_unreadable(self, error: av.FFmpegError, log: logs.Log) -> str:
         text = " ".join(logs.messages(log))
         if "moov atom not found" in text:
+            if self.seekable and os.pread(self._file.fileno(), 4, 4) not in (b"ftyp", b"mdat", b"free", b"wide"):
+                return "the input is not a video, whatever its name says"
             return "this MP4 or MOV file has no index, so it was cut off or never finished, and nothing can be read"
         if re.search("whitelist|Unsafe file name|when loading first segment|m3u8", text):
-            return "this is a playlist or script that names other files; give the video itself"
-        return f"not a video that can be read ({logs.reason(error, log)})"
+            return "the input is a playlist or script that names other files; give the video itself"
+        return f"the input is not a video that can be read ({logs.reason(error, log)})"
 
     def _rewind(self) -> None:
         self._head.clear()
@@ -175,7 +191,7 @@ class Source:
             if stream.cctx and not is_cover(stream):
                 check_size(stream.cctx.width or 1, stream.cctx.height or 1)
                 waiting[stream.index] = new_context(software_decoder_name(stream), stream.cctx)
-        covers = {stream.index for stream in self.container.streams.video if is_cover(stream)}
+        firsts = {stream.index for stream in self.container.streams if is_cover(stream) or is_adts(stream)}
         found, held = {}, 0
 
         def decode(index: int, packet: av.Packet | None) -> None:
@@ -183,13 +199,14 @@ class Source:
                 if frames := waiting[index].decode(packet):
                     found[index] = frames[0], waiting.pop(index)
 
-        while waiting and (self.seekable or held <= _HEAD_BYTES) and (packet := self._read()) is not None:
+        while (waiting or firsts) and (self.seekable or held <= _HEAD_BYTES) and (packet := self._read()) is not None:
             index = packet.stream_index
             held += packet.size + PACKET_OVERHEAD
             if held <= _HEAD_BYTES or not self.seekable:
                 self._head.append(packet)
-            if index in covers and packet.size:
-                self.covers[index] = bytes(packet)
+            if index in firsts and packet.size:
+                self.first_packets[index] = packet
+                firsts.remove(index)
             if index in waiting and packet.size:
                 decode(index, packet)
         for index in list(waiting):
@@ -204,25 +221,28 @@ class Source:
     def _why_no_video(self) -> str:
         streams = [stream for stream in self.container.streams.video if not is_cover(stream)]
         if not streams:
-            return "it has no video" + ", only cover art" * bool(self.container.streams.video)
+            return "the input has no video" + ", only cover art" * bool(self.container.streams.video)
         if not streams[0].cctx:
-            return f"there is no decoder for its video ({streams[0].name or 'an unknown codec'})"
+            return f"there is no decoder for the input's video ({streams[0].name or 'an unknown codec'})"
         if not self.seekable and "mov" in self._format:
             return "this MP4 or MOV file has its index at the end, so it cannot come through a pipe; give its name"
         causes = [*logs.messages(self._opening_log), "the track is empty or damaged"]
-        return f"no frame of its video can be decoded ({causes[0]})"
+        return f"no frame of the input can be decoded ({causes[0]})"
 
     def _check_ending(self) -> None:
         """Demuxers end quietly at a cut, so what was read is compared with what the header promised."""
         streams = self.container.streams
-        end = float(max((end * Fraction(streams[index].time_base) for index, end in self._ends.items()), default=0))
+        end = float(max((end * exact(streams[index].time_base) for index, end in self._ends.items()), default=0))
         promised = self.seconds if self.container.duration_estimation_method == "stream" else None
-        is_short = promised is not None and promised - end + min(float(self.origin), 0) > _LONGEST_SHORTFALL
+        is_short = (
+            promised is not None
+            and promised - end + min(float(self.origin), 0) > _LONGEST_SHORTFALL + 1 / self.videos[0].rate
+        )
         if "mov" in self._format:
             tracks = [stream for stream in (*streams.video, *streams.audio) if not is_cover(stream)]
             is_short = any(self._counts[stream.index] < len(stream.index_entries) for stream in tracks)
         if self._format == "avi":
-            promised = max(float(video.stream.frames * video.tick) for video in self.videos)
+            promised = max(float(streams[video.index].frames * video.tick) for video in self.videos)
             is_short = self.seekable and end < promised - 2 / self.videos[0].rate and promised < 1e6
         if self._format == "mpegts" and (length := self.container.size):
             is_short = all(length % size for size in _TRANSPORT_PACKET_SIZES) and not self._ends_on_a_packet(length)
@@ -249,9 +269,9 @@ def _open_file(name: str) -> BinaryIO:
     try:
         file = open(0 if name == "-" else name, "rb", buffering=0, closefd=name != "-")  # noqa: SIM115
     except (OSError, ValueError) as error:
-        raise FileError(f"cannot be opened: {logs.reason(error)}") from None
+        raise FileError(f"the input cannot be opened: {logs.reason(error)}") from None
     status = os.fstat(file.fileno())
     if file.isatty() or (stat.S_ISREG(status.st_mode) and not status.st_size):
         file.close()
-        raise FileError("the file is empty" if stat.S_ISREG(status.st_mode) else "a terminal is no video; pipe one in")
+        raise FileError("the input is empty" if stat.S_ISREG(status.st_mode) else "a terminal is no video; pipe one in")
     return file

@@ -1,11 +1,11 @@
 """Tags and chapters: which are still true after scaling, and which a container would lose."""
 
 import re
-from fractions import Fraction
 
 from av.container import OutputContainer
 from av.stream import Stream
 
+from cudascale.video.clock import exact
 from cudascale.video.containers import Container
 from cudascale.video.options import FileOptions
 from cudascale.video.probe import Video
@@ -37,6 +37,35 @@ _MOV_TAGS = (
     *("title", "artist", "album", "date", "comment", "genre", "copyright", "make", "model", "location", "keywords"),
     "creation_time",
 )
+# Some languages have two codes, and QuickTime's list has only one of each.
+_MOV_LANGUAGES = {
+    "deu": "ger",
+    "fre": "fra",
+    "nld": "dut",
+    "ell": "gre",
+    "isl": "ice",
+    "zho": "chi",
+    "fas": "per",
+    "sqi": "alb",
+    "rum": "ron",
+    "cze": "ces",
+    "slo": "slk",
+    "mkd": "mac",
+    "hye": "arm",
+    "kat": "geo",
+    "bod": "tib",
+    "mya": "bur",
+    "msa": "may",
+    "cym": "wel",
+    "eus": "baq",
+}
+
+
+def set_stream_tags(stream: Stream, tags: dict[str, str]) -> None:
+    stream.metadata.clear()
+    stream.metadata.update(tags)
+    if stream.container.format.name == "mov" and (language := _MOV_LANGUAGES.get(tags.get("language", ""))):
+        stream.metadata["language"] = language
 
 
 def stream_tags(stream: Stream, options: FileOptions, is_copied: bool) -> dict[str, str]:
@@ -80,7 +109,7 @@ class FileTags:
             self._tags["creation_time"] = self._tags["creation_time"].partition(";")[0]
         self._chapters = source.container.chapters() if keeps else []
         for chapter in self._chapters:
-            shift = round(source.origin / Fraction(chapter["time_base"]))
+            shift = round(source.origin / exact(chapter["time_base"]))
             chapter["start"], chapter["end"] = max(chapter["start"] - shift, 0), max(chapter["end"] - shift, 0)
 
         # FFmpeg repeats a tag that has a language under a longer name.

@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import os
 import shutil
+import stat
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -19,8 +20,8 @@ class Target:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.is_stream = name == "-" or (os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name)))
         self._path = Path(os.path.realpath(name))
+        self.is_stream = name == "-" or _is_device_or_pipe(name) or _is_device_or_pipe(self._path)
         digest = hashlib.sha256(os.fsencode(self._path.name)).hexdigest()[:16]
         self._partial = self._path.parent / f".cudascale-{digest}.part"
         self._file: BinaryIO | None = None
@@ -37,11 +38,9 @@ class Target:
             raise FileError("standard output is a terminal; pipe it somewhere, or name a file")
         if self.name.endswith(os.sep) or (self.name != "-" and os.path.isdir(self._path)):
             raise FileError("the output is a folder; name a file in it")
-        with suppress(OSError, ValueError):
-            written = os.stat(1 if self.name == "-" else self.name)
-            if os.path.samestat(written, os.stat(0 if source == "-" else source)) and os.path.isfile(
-                1 if self.name == "-" else self.name
-            ):
+        with suppress(OSError):
+            written = os.stat(1 if self.name == "-" else self._path)
+            if stat.S_ISREG(written.st_mode) and os.path.samestat(written, os.stat(0 if source == "-" else source)):
                 raise FileError("the output is the input itself; give it another name")
 
     def remove_leftover(self) -> None:
@@ -54,7 +53,10 @@ class Target:
         if self.is_stream:
             self._file = open(1 if self.name == "-" else self.name, "wb", buffering=0, closefd=self.name != "-")  # noqa: SIM115
             return self._file
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise FileError(f"the output's folder cannot be made: {error.strerror}") from None
         try:
             self._file = open(self._partial, "xb", buffering=0)  # noqa: SIM115
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -95,3 +97,7 @@ class Target:
             return os.path.samestat(os.fstat(file.fileno()), self._partial.lstat())
         except FileNotFoundError:
             return False
+
+
+def _is_device_or_pipe(path: str | Path) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))

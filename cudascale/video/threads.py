@@ -20,6 +20,7 @@ class Crew:
     def __init__(self) -> None:
         self.error: BaseException | None = None
         self._stopped = False
+        self._deadline = 0.0
         self._threads: list[threading.Thread] = []
         self._lock = threading.Lock()
 
@@ -41,6 +42,12 @@ class Crew:
             self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
         return thread
 
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
     def check(self) -> None:
         if self._stopped:
             raise Stopped
@@ -48,15 +55,15 @@ class Crew:
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
-        deadline = time.monotonic() + GRACE_SECONDS
+            deadline = self._deadline = self._deadline or time.monotonic() + GRACE_SECONDS
         for thread in self._threads:
             if thread is not threading.current_thread():
                 thread.join(max(deadline - time.monotonic(), 0))
 
-    def ahead[T](self, items: Iterable[T], size: Callable[[T], int], limit: int) -> Iterator[T]:
-        """Yields `items`, which another thread makes up to `limit` bytes in advance."""
-        channel = Channel[T](self, limit)
-        self.start(lambda: channel.fill(items, size))
+    def ahead[T](self, items: Iterable[T]) -> Iterator[T]:
+        """Yields `items`, which another thread makes while the last is in use. One can wait between the two."""
+        channel = Channel[T](self, 0)
+        self.start(lambda: channel.fill(items, lambda _: 1))
         return iter(channel)
 
 

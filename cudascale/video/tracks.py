@@ -1,7 +1,9 @@
 """The streams that are not scaled: copied where the container holds them, converted where it does not."""
 
 import io
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -9,34 +11,40 @@ import av
 from av.container import OutputContainer
 from av.stream import AttachmentStream, Disposition, Stream
 
+from cudascale.video.clock import exact
 from cudascale.video.containers import Container
+from cudascale.video.cues import SequentialCues
 from cudascale.video.options import FileOptions
 from cudascale.video.report import FileError
 from cudascale.video.source import Source, is_cover
-from cudascale.video.tags import stream_tags
+from cudascale.video.tags import set_stream_tags, stream_tags
 
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _BITS_PER_CHANNEL = {"aac": 96_000, "libopus": 80_000}
 _LOSSLESS = ("alac", "flac")
 _DROPPED_AS = {"audio": "audio", "subtitle": "subtitles", "attachment": "attachments"}
-_BROADCAST_DATA = ("klv", "timed_id3", "smpte_2038", "scte_35")
+_HOMES = {"dvb_teletext": ".ts", "arib_caption": ".ts", "eia_608": ".mov"}
+_BROADCAST_DATA = ("klv", "timed_id3", "smpte_2038")
 
 
 class Copied:
     def __init__(self, stream: Stream, options: FileOptions) -> None:
         self.source = stream
-        self._tags = stream_tags(stream, options, type(self) is Copied)
+        self._tags = stream_tags(stream, options, not isinstance(self, _Converted))
 
     def add(self, output: OutputContainer) -> Stream:
         added = self._add(output)
-        added.metadata.clear()
-        added.metadata.update(self._tags)
+        set_stream_tags(added, self._tags)
         added.disposition = self.source.disposition
         return added
 
     def _add(self, output: OutputContainer) -> Stream:
         if self.source.cctx or self.source.type == "attachment":
-            return output.add_stream_from_template(self.source, opaque=True)
+            added = output.add_stream_from_template(self.source, opaque=True)
+            # A broadcast announces tracks that it may never send. Its packets describe themselves, so any rate will do.
+            if isinstance(added.cctx, av.AudioCodecContext) and not added.cctx.sample_rate:
+                added.cctx.sample_rate = 48000
+            return added
         # PyAV's templates need a decoder. A filter that does nothing copies a stream's parameters without one.
         added = output.add_data_stream()
         av.BitStreamFilterContext("null", self.source, added)
@@ -44,9 +52,28 @@ class Copied:
         return added
 
     def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
-        """None ends the stream. Past the start, a packet that an edit list hides is not meant to be heard."""
-        if packet is not None and not (packet.is_discard and (packet.pts or 0) > 0):
+        """None ends the stream."""
+        if packet is not None:
             yield packet
+
+
+class Unwrapped(Copied):
+    """Broadcast AAC with its settings moved to the stream's header. Muxers only do that where they can seek back."""
+
+    def __init__(self, stream: Stream, options: FileOptions, first: av.Packet) -> None:
+        super().__init__(stream, options)
+        self._filter, self._settings = av.BitStreamFilterContext("aac_adtstoasc", stream), None
+        with suppress(av.FFmpegError):
+            self._settings = bytes(self._filter.filter(first)[0].get_sidedata("new_extradata"))
+
+    def _add(self, output: OutputContainer) -> Stream:
+        added: Any = super()._add(output)
+        added.cctx.extradata = self._settings or None
+        return added
+
+    def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
+        if packet is not None:
+            yield from self._filter.filter(packet)
 
 
 class Cover(Copied):
@@ -71,7 +98,8 @@ class _Converted(Copied):
         self.encoder = encoder
         # Each output of a ladder needs a decoder of its own, and a template is the one way to copy all its settings.
         with av.open(io.BytesIO(), "w", "null") as holder:
-            self._decoder: Any = holder.add_stream_from_template(stream, opaque=True).cctx
+            copy: Any = holder.add_stream_from_template(stream, opaque=True)
+        self._decoder = copy.cctx
         self._decoder.pkt_timebase = stream.time_base
         self._encoder: Any = None
 
@@ -84,9 +112,10 @@ class ConvertedSound(_Converted):
         layout = dict(enumerate(_LAYOUTS, 1)).get(decoder.channels, decoder.layout.name)
         added: Any = output.add_stream(self.encoder, rate, layout=layout, time_base=Fraction(1, rate))
         self._encoder = added.cctx
-        if self.encoder in _LOSSLESS and decoder.format.bits > 16:
-            self._encoder.format = next(each.name for each in codec.audio_formats or () if each.bits > 16)
-        elif self.encoder not in _LOSSLESS:
+        if self.encoder in _LOSSLESS:
+            bits = 32 if decoder.format.bits > 16 else 16
+            self._encoder.format = next(each.name for each in codec.audio_formats or () if each.bits == bits)
+        else:
             self._encoder.bit_rate = _BITS_PER_CHANNEL.get(self.encoder, 96_000) * decoder.channels
         self._shape: object = None
         self._resampler: av.AudioResampler | None = None
@@ -109,7 +138,7 @@ class ConvertedSound(_Converted):
     def _encode(self, frame: av.AudioFrame | None) -> Iterator[av.Packet]:
         for resampled in self._resampler.resample(frame) if self._resampler else ():
             if resampled.pts is not None:
-                resampled.pts = round(resampled.pts * Fraction(resampled.time_base) * resampled.sample_rate)
+                resampled.pts = round(resampled.pts * exact(resampled.time_base) * resampled.sample_rate)
             resampled.time_base = Fraction(1, resampled.sample_rate)
             yield from self._encoder.encode(resampled)
 
@@ -117,6 +146,7 @@ class ConvertedSound(_Converted):
 class ConvertedText(_Converted):
     def _add(self, output: OutputContainer) -> Stream:
         self._decoder.open(strict=False)
+        self._cues = SequentialCues() if self.encoder == "mov_text" else None
         added = output.add_stream(self.encoder, time_base=Fraction(1, 1000))
         self._encoder = added.cctx
         self._encoder.subtitle_header = self._decoder.subtitle_header
@@ -127,7 +157,9 @@ class ConvertedText(_Converted):
             converted = self._encoder.encode_subtitle(lines)
             converted.pts = converted.dts = round(lines.pts / 1000)
             converted.time_base = Fraction(1, 1000)
-            yield converted
+            yield from self._cues.add(converted) if self._cues else [converted]
+        if packet is None and self._cues:
+            yield from self._cues.until(math.inf)
 
 
 class Tracks:
@@ -142,6 +174,8 @@ class Tracks:
         scaled = {video.index for video in source.videos}
         for stream in source.container.streams:
             dropped_as = "attachments" if is_cover(stream) else _DROPPED_AS.get(stream.type)
+            if container.muxer == "mov" and stream.disposition & Disposition.forced and dropped_as not in options.drop:
+                self._leave_out(f"the forced flag of track {stream.index}, which MOV cannot hold")
             if stream.index not in scaled and dropped_as not in options.drop and (track := self._plan(stream)):
                 self.kept[stream.index] = track
 
@@ -150,41 +184,41 @@ class Tracks:
         return any(isinstance(track, Cover) for track in self.kept.values())
 
     def _plan(self, stream: Stream) -> Copied | None:
-        container, header = self._container, stream.cctx
+        container, header, first = self._container, stream.cctx, self._source.first_packets.get(stream.index)
         if is_cover(stream):
-            cover = Cover(stream, self._options, self._source.covers.get(stream.index, b""))
+            cover = Cover(stream, self._options, bytes(first or b""))
             fits = container.muxer == "matroska" or (
                 container.muxer == "mp4" and stream.name in ("mjpeg", "png", "bmp")
             )
             return (
                 cover if cover.picture and fits else self._leave_out(f"cover art, which {container.label} cannot hold")
             )
-        if header and (stream.type == "video" or getattr(header, "sample_rate", 1) == 0):
+        is_silent = getattr(header, "sample_rate", None) == 0
+        if is_silent and container.only and self._can_copy(stream):
+            return Copied(stream, self._options)
+        if header and (stream.type == "video" or is_silent):
             self.presumed_empty.add(stream.index)
             return self._leave_out(f"{_describe(stream)}, which is empty")
         if stream.type not in _DROPPED_AS:
             return self._plan_data(stream)
         if self._can_copy(stream):
-            return Copied(stream, self._options)
+            return (
+                Unwrapped(stream, self._options, first)
+                if first and container.has_global_header
+                else Copied(stream, self._options)
+            )
         for track in self._conversions(stream):
             if not container.refusal(track.add):
                 self.notes.append(f"converted {_describe(stream)} to {av.Codec(track.encoder, 'w').canonical_name}")
                 return track
         # No container takes a codec that FFmpeg does not know, such as a phone's second, spatial copy of its sound.
-        if (
-            stream.type != "attachment"
-            and not header
-            and any(each.cctx for each in self._source.container.streams.audio)
-        ):
-            if stream.type == "audio" or not stream.name:
-                return self._leave_out(f"{_describe(stream)}, which FFmpeg cannot read")
-        better = (
-            "ts" if stream.name in ("dvb_teletext", "arib_caption") else "mov" if stream.name == "eia_608" else "mkv"
-        )
-        advice = f"write a .{better} file, or " * bool(stream.name or stream.type == "attachment")
-        raise FileError(
-            f"{container.label} cannot hold {_describe(stream)}; {advice}leave it out with --drop {_DROPPED_AS[stream.type]}"
-        )
+        is_spare = stream.type == "audio" and any(each.cctx for each in self._source.container.streams.audio)
+        if not header and (is_spare or (stream.type == "subtitle" and not stream.name)):
+            return self._leave_out(f"{_describe(stream)}, which FFmpeg cannot read")
+        home = _HOMES.get(stream.name or "", ".mkv")
+        advice = f"write a {home} file, or " * bool(stream.name or stream.type == "attachment")
+        advice += f"leave it out with --drop {_DROPPED_AS[stream.type]}"
+        raise FileError(f"{container.label} cannot hold {_describe(stream)}; {advice}")
 
     def _can_copy(self, stream: Stream) -> bool:
         container = self._container
@@ -207,7 +241,7 @@ class Tracks:
             yield ConvertedText(stream, self._options, self._container.text)
 
     def _plan_data(self, stream: Stream) -> Copied | None:
-        """The muxer rebuilds the tracks for timecode and chapters. Others mean something in their own container only."""
+        """The muxer rebuilds timecode and chapter tracks. Others mean something in their own container only."""
         handler, source = stream.metadata.get("handler_name", ""), self._source.container
         is_telemetry = stream.name == "bin_data" and "GoPro" in handler
         is_chapters = (

@@ -1,0 +1,63 @@
+"""Cut and corrupted files, seeded. CUDASCALE_FUZZ_FILES=500 makes a long run."""
+
+import os
+import random
+import threading
+from contextlib import suppress
+
+import pytest
+
+import cudascale
+from cudascale.video.files import rescale
+from cudascale.video.options import FileOptions
+from tests.video.media import add_sound, add_text, clip, filtered, frames
+
+SUFFIXES = ".mp4", ".mov", ".mkv", ".webm", ".ts"
+HANG_SECONDS = 60
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder, short = tmp_path_factory.mktemp("originals"), {"options": {"g": "10"}}
+    interlaced = {"codec": "mpeg2video", "options": {"flags": "+ildct+ilme", "bf": "2"}}
+    return [
+        clip(folder / "h264.mp4", frames(30), add_sound, muxing={"movflags": "faststart"}, **short),
+        clip(folder / "h264.ts", frames(330), lambda output: add_sound(output, 3), **short),
+        clip(folder / "hevc.mkv", frames(30), add_sound, add_text, codec="libx265", **short),
+        clip(folder / "vp9.webm", frames(30), lambda output: add_sound(output, codec="libopus"), codec="libvpx-vp9"),
+        clip(folder / "av1.mp4", frames(30), codec="libsvtav1", **short),
+        clip(folder / "mpeg2.ts", filtered(frames(20), "setfield=tff"), add_sound, **interlaced),
+        clip(folder / "prores.mov", frames(5, format="yuv422p10le"), add_sound, codec="prores_ks"),
+        clip(folder / "mpeg4.avi", frames(30), lambda output: add_sound(output, codec="mp2"), codec="mpeg4"),
+    ]
+
+
+def spoil(data, dice):
+    data = bytearray(data)
+    for _ in range(dice.choice([1, 1, 3, 20])):
+        # Headers are at the ends, and are where a wrong byte does the most.
+        at = dice.choice(
+            [dice.randrange(len(data)), dice.randrange(min(len(data), 900)), -dice.randint(1, min(len(data), 900))]
+        )
+        length = dice.choice([1, 1, 1, 4, 200])
+        data[at : at + length or None] = dice.choice([dice.randbytes(length), bytes(length), b"\xff" * length])
+    return data[: dice.randrange(len(data))] if dice.random() < 0.3 else data
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CUDASCALE_FUZZ_FILES", "24"))))
+def test_a_spoiled_file_gives_a_report(tmp_path, originals, seed):
+    dice, original = random.Random(seed), originals[seed % len(originals)]
+    (source := tmp_path / original.name).write_bytes(spoil(original.read_bytes(), dice))
+    target, hung = tmp_path / f"out{dice.choice(SUFFIXES)}", threading.Event()
+    (timer := threading.Timer(HANG_SECONDS, hung.set)).start()
+    try:
+        (report,) = rescale(
+            source, [(target, "32x24")], FileOptions(device="cpu", jobs=2, preset="ultrafast"), cancel=hung
+        )
+    finally:
+        timer.cancel()
+    assert not hung.is_set()
+    assert set(tmp_path.iterdir()) == ({source} if report.status == "failed" else {source, target})
+    assert report.status == "done" or report.notes
+    with suppress(cudascale.Error):
+        list(cudascale.read(source, width=8, height=8, device="cpu", start=dice.choice([None, 0.5]), jobs=2))

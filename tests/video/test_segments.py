@@ -1,0 +1,198 @@
+"""Cutting a file changes nothing but the time that it takes."""
+
+import threading
+import time
+
+import av
+import numpy as np
+import pytest
+
+import cudascale
+from cudascale.video import machine, pipeline
+from cudascale.video.encode import SegmentEncoder
+from cudascale.video.files import rescale
+from cudascale.video.options import FileOptions
+from cudascale.video.report import FileError
+from tests.video.media import (
+    add_sound,
+    add_video,
+    captions,
+    clip,
+    filtered,
+    frames,
+    inspect,
+    remux,
+    with_captions,
+    write,
+)
+
+COUNT = 130
+X264_OPEN = {"x264-params": "keyint=12:open-gop=1:scenecut=0:b-adapt=0"}
+CUTTABLE = {
+    "closed.mp4": {"options": {"g": "12"}},
+    "open.mkv": {"options": X264_OPEN},
+    "open.ts": {"options": X264_OPEN},
+    "hevc.mp4": {"codec": "libx265", "options": {"x265-params": "log-level=none:keyint=12:b-adapt=0"}},
+    "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "12"}},
+    "av1.mkv": {"codec": "libsvtav1", "options": {"g": "12"}},
+    "mpeg2.ts": {"codec": "mpeg2video", "options": {"g": "12", "bf": "2"}},
+    "uneven.mp4": {"options": X264_OPEN, "times": np.cumsum(np.random.default_rng(0).integers(2, 90, COUNT)).tolist()},
+}
+
+
+@pytest.fixture
+def segments(monkeypatch):
+    """Cuts at every chance, and lists the segments."""
+    seen, work = [], pipeline._VideoWork._work
+    monkeypatch.setattr(pipeline, "_is_cheap_join", lambda *_: True)
+    monkeypatch.setattr(pipeline._VideoWork, "_work", lambda self, each: seen.append(each) or work(self, each))
+    return seen
+
+
+def lossless(halve, source, jobs, device="cpu"):
+    found = halve(source, ".mkv", size=None, codec="ffv1", jobs=jobs, device=device)
+    return found.report.decoder, (found.times, [frame.to_ndarray().tobytes() for frame in found.frames])
+
+
+@pytest.mark.parametrize("name", CUTTABLE)
+def test_segments_decode_exactly_as_one_decoder_does(tmp_path, halve, segments, name, device):
+    source = clip(tmp_path / name, frames(COUNT, 160, 144), **CUTTABLE[name])
+    decoder, (times, pixels) = lossless(halve, source, 3, device)
+    serial = inspect(source)
+    assert len(segments) > 3
+    assert pixels == [frame.to_ndarray().tobytes() for frame in serial.frames]
+    assert times == pytest.approx(np.array(serial.times) - serial.times[0], abs=1e-3)
+    assert name.startswith("av1") or (decoder == "nvdec") == (device == "cuda" and name != "mpeg2.ts")
+
+
+@pytest.mark.parametrize("progressive", [0, 1, 29])
+def test_deinterlacing_sees_across_the_joins(tmp_path, halve, segments, progressive, device):
+    coded = {"options": {"flags": "+ildct+ilme", "g": "12", "bf": "2"}, "codec": "mpeg2video"}
+    mixed = [*frames(progressive), *filtered(frames(COUNT), "setfield=tff")]
+    source = clip(tmp_path / "in.ts", mixed, **coded)
+    assert lossless(halve, source, 3, device)[1] == lossless(halve, source, 1, device)[1]
+    assert len(segments) > 4
+
+
+def intra_refresh(folder):
+    return clip(folder / "in.mp4", frames(COUNT), options={"x264-params": "keyint=12:intra-refresh=1:scenecut=0"})
+
+
+def all_flagged_as_keyframes(folder):
+    plain = clip(folder / "a.mkv", frames(COUNT), options={"sc_threshold": "0"})
+    return remux(plain, folder / "in.mp4", lambda packet: setattr(packet, "is_keyframe", True) or [packet])
+
+
+def no_timestamps(folder):
+    return clip(folder / "in.h264", frames(COUNT), options={"g": "12"})
+
+
+def parameters_sent_once(folder):
+    """A second quality, whose picture parameters come with its first keyframe only."""
+    times = [40 * index for index in range(2 + COUNT)]
+    first = clip(folder / "a.ts", frames(2, 160, 120), times=times, options={"bf": "0"}, muxing={"muxrate": "900000"})
+    second = clip(
+        folder / "b.ts", frames(COUNT, 160, 120), times=times[2:], options={"g": "12", "crf": "35", "bf": "0"}
+    )
+    later, strip = inspect(second).packets, av.BitStreamFilterContext("filter_units=remove_types=7|8", "h264")
+    later[1:] = [each for packet in later[1:] for each in strip.filter(packet)]
+    return remux(first, folder / "in.nut", lambda packet: [packet, *later] if packet.pts else [packet])
+
+
+@pytest.mark.parametrize("make", [intra_refresh, all_flagged_as_keyframes, no_timestamps, parameters_sent_once])
+def test_a_stream_that_cannot_be_cut_is_not(tmp_path, halve, segments, make):
+    source = make(tmp_path)
+    assert lossless(halve, source, 3)[1][1] == [frame.to_ndarray().tobytes() for frame in inspect(source).frames]
+    assert len(segments) <= 1 + (make is parameters_sent_once)
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc", "av1", "vp9"])
+def test_joined_segments_are_one_ordinary_stream(tmp_path, halve, segments, codec):
+    source = clip(tmp_path / "in.mp4", frames(100), lambda output: add_sound(output, 4), **CUTTABLE["uneven.mp4"])
+    found = halve(source, codec=codec, jobs=3, preset="veryfast")
+    assert len(segments) > 2 and not any(frame.is_corrupt for frame in found.frames)
+    assert found.times == pytest.approx(inspect(source).times, abs=1e-3)
+
+
+def test_captions_survive_the_joins(tmp_path, halve, segments):
+    source = with_captions(clip(tmp_path / "a.ts", frames(COUNT), options=X264_OPEN), tmp_path / "in.ts")
+    assert list(map(captions, halve(source, jobs=3).frames)) == list(map(captions, inspect(source).frames))
+    assert len(segments) > 3
+
+
+@pytest.fixture(scope="module")
+def long_clip(tmp_path_factory):
+    noise = np.random.default_rng(0).integers(0, 256, (72 + 800, 64), np.uint8)
+    source = (av.VideoFrame.from_ndarray(noise[index : index + 72], "yuv420p") for index in range(800))
+    path = tmp_path_factory.mktemp("long") / "in.mp4"
+    return clip(path, source, lambda output: add_sound(output, 32, "mp2"), options={"g": "60", "preset": "ultrafast"})
+
+
+def test_a_bitrate_survives_the_joins(halve, long_clip):
+    found = halve(long_clip, size=None, bitrate="40k", jobs=3, preset="veryfast")
+    assert sum(packet.size for packet in found.packets) * 8 / 32 == pytest.approx(40_000, rel=0.1)
+
+
+def test_a_ladder_has_aligned_keyframes_and_interleaved_sound(tmp_path, long_clip, device):
+    outputs = [(tmp_path / "a.mp4", "48p"), (tmp_path / "b.mkv", "24p"), (tmp_path / "c.mp4", "25x25")]
+    reports = rescale(long_clip, outputs, FileOptions(jobs=3, preset="veryfast", device=device))
+    assert [report.status for report in reports] == ["done", "done", "failed"]
+    for target, _ in outputs[:2]:
+        found = inspect(target)
+        assert [index for index, frame in enumerate(found.frames) if frame.key_frame] == [0, 240, 480, 720]
+        assert len(found.sound) == len(inspect(long_clip).sound)
+        with av.open(target) as container:
+            stored = sorted((each.pos, float(each.pts * each.time_base)) for each in container.demux() if each.size)
+        assert np.abs(np.diff([seconds for _, seconds in stored])).max() < 1
+
+
+def test_a_fixed_keyframe_interval_is_not_cut_into(halve, long_clip):
+    found = halve(long_clip, jobs=3, preset="ultrafast", encoder_options={"g": 100})
+    assert [index for index, frame in enumerate(found.frames) if frame.key_frame] == list(range(0, 800, 100))
+
+
+def test_two_streams_that_are_not_interleaved(tmp_path, halve, segments):
+    with av.open(source := tmp_path / "in.mkv", "w", container_options={"max_interleave_delta": "1"}) as output:
+        for packets in [add_video(output, frames(COUNT), options={"g": "12"}) for _ in range(2)]:
+            output.mux(packets)
+    found = halve(source, jobs=2, preset="ultrafast")
+    assert len(found.frames) == len(inspect(found.path, video=1).frames) == COUNT
+
+
+def test_a_failure_in_one_segment_stops_them_all(tmp_path, halve, long_clip, monkeypatch):
+    def encode(self, frame, picture, time_base):
+        if picture.pts * time_base > 19:
+            raise FileError("the third segment failed")
+        time.sleep(0.05)
+        return []
+
+    monkeypatch.setattr(SegmentEncoder, "encode", encode)
+    with pytest.raises(FileError, match="third segment") as raised:
+        halve(long_clip, jobs=3)
+    assert raised.value.report.status == "failed" and not list(tmp_path.iterdir())
+    assert not [thread for thread in threading.enumerate() if thread.name == "cudascale"]
+
+
+def test_fewer_segments_run_where_memory_is_short(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 64)
+    small, huge = (type("Video", (), {"frame_bytes": size, "suits_nvdec": True}) for size in (10**5, 10**8))
+    assert machine.count_jobs(small, "cpu", 100, 10**6, 0) == 32
+    assert machine.count_jobs(small, "cpu", 3, 10**6, 0) == 3
+    assert machine.count_jobs(small, "cpu", 100, 10**9, 0) == 3
+    assert machine.count_jobs(huge, "cpu", 100, 10**6, 0) == 1
+
+
+def test_concurrent_calls_do_not_see_each_others_damage(tmp_path):
+    whole = write(tmp_path / "0.mkv", lambda output: add_video(output, frames(60)))
+    (tmp_path / "1.mkv").write_bytes(whole.read_bytes()[:-600])
+    statuses = {}
+
+    def run(number):
+        outputs = [(tmp_path / f"out{number}.mkv", "50%")]
+        statuses[number] = rescale(tmp_path / f"{number % 2}.mkv", outputs, FileOptions(device="cpu"))[0].status
+
+    threads = [threading.Thread(target=run, args=[number]) for number in range(6)]
+    for step in threading.Thread.start, threading.Thread.join:
+        list(map(step, threads))
+    assert statuses == {number: "damaged" if number % 2 else "done" for number in range(6)}
+    assert cudascale.scale_file(whole, tmp_path / "alone.mkv", device="cpu").status == "done"
