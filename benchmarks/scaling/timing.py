@@ -1,6 +1,7 @@
 """One measured row, and the ways of measuring that both processors share."""
 
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable
@@ -74,4 +75,6 @@ def geometric_mean_row(name: str, leads: Iterable[float | None], target: float) 
 
 
 def fresh_process(prepare: Callable[..., object], *arguments: Any) -> ProcessPoolExecutor:
+    # The child inherits this. BLAS threads spin for a while after the reference's products, into the next timing.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), prepare, arguments)
