@@ -148,7 +148,8 @@ class Rendition:
             ):
                 asked = asked.tagged(chroma_location="center" if codec == "mjpeg" else "left")
         source = video.color.assumed(video.format.family, video.width, video.height)
-        return recipe.result_color(recipe.Encoding(video.format, source), target, width, height, asked, False)
+        result = recipe.result_color(recipe.Encoding(video.format, source), target, asked, False)
+        return result.assumed(target.family, width, height)
 
     def _time_base(self, choice: Choice, rate: Fraction) -> Fraction:
         """AVI and the older codecs count frames rather than time."""
