@@ -37,7 +37,7 @@ struct General {
 
     template <class In>
     INLINE void filter(const Work &work, const Input &input) {
-        const int taps = input.filter_size_y, end = min(work.y + work.pass.tile_height, work.height());
+        const int taps = input.filter_size_y, end = min(work.y + work.tile_height, work.height());
         int first = __ldg(input.offsets_y + min(work.y + lane, end - 1)), last = first;
         UNROLL for (int apart = 1; apart < 32; apart *= 2) {
             first = min(first, __shfl_xor_sync(~0u, first, apart));
@@ -65,7 +65,7 @@ struct General {
         filter<typename K::First>(work, work.inputs[0]);
         if constexpr (K::Second::COUNT > 0) filter<typename K::Second>(work, work.inputs[1]);
         UNROLL for (int r = 0; r < ROWS; r++) {
-            if (lane < work.pass.tile_width && warp + r * WARPS < work.pass.tile_height)
+            if (lane < work.pass.tile_width && warp + r * WARPS < work.tile_height)
                 store_pixel<K>(work, work.x + lane, work.y + warp + r * WARPS, outputs[r]);
         }
     }

@@ -66,21 +66,24 @@ struct Pass {
     const float4 *tables[6]; // of the steps, in order
     float constants[CONSTANTS];
     float low[4], high[4], background[4];
-    int kind;                     // its place in KINDS
-    int first_block, blocks_x;    // its share of each item's blocks, and how many lie side by side
-    int tile_width, tile_height;  // the outputs that a block makes, in the source's orientation
-    int staging;                  // shared memory through which results leave
+    int kind;                        // its place in KINDS
+    int blocks_x;                    // how many blocks lie side by side
+    int tile_width, tile_height[2];  // the outputs that a block makes, in the source's orientation
+    int first_block[2];              // among each item's
+    int staging;                     // shared memory through which results leave
 };
 
+// The last items of a batch are cut into smaller blocks, so that the whole GPU finishes together. Pairs of values
+// are for early and for late items.
 struct Launch {
     Pass passes[PASSES];
     const Input *items;  // [item][pass][input], in place of the passes' own when RAGGED
     const float *dither;
-    int blocks_per_item;
+    int blocks_per_item[2], first_late_item;
 };
 
-#define CHECK_SIZE(TYPE, SIZE) static_assert(sizeof(TYPE) == SIZE, #TYPE " differs in size from its dtype");
+#define CHECK_SIZE(TYPE, SIZE) static_assert(sizeof(TYPE) == SIZE, #TYPE " differs in size from its mirror");
 #define CHECK_FIELD(TYPE, FIELD, OFFSET, SIZE)                                    \
     static_assert(OFFSET_OF(TYPE, FIELD) == OFFSET && sizeof(TYPE::FIELD) == SIZE, \
-                  #TYPE "::" #FIELD " differs from its dtype");
+                  #TYPE "::" #FIELD " differs from its mirror");
 LAYOUT_CHECKS

@@ -55,7 +55,7 @@ struct Work {
     const Pass &pass;
     const Input *inputs;
     const float *dither;
-    int item, x, y;
+    int item, x, y, tile_height;
 
     INLINE const CUDAScaleKernelParams &result() const { return inputs[0].params; }
     INLINE int width() const { return TRANSPOSED ? result().dst_height : result().dst_width; }
@@ -136,23 +136,25 @@ INLINE void store_pixel(const Work &work, int x, int y, Pixel &v) {
 }
 
 template <class Kernel>
-INLINE void run_block(const Launch &launch, const Pass &pass, int index, int item, u32 tile) {
+INLINE void run_block(const Launch &launch, const Pass &pass, int index, int item, int late, u32 tile) {
     const Input *inputs = RAGGED ? launch.items + (item * PASSES + index) * INPUTS : pass.inputs;
-    const int x = tile % pass.blocks_x * pass.tile_width, y = tile / pass.blocks_x * pass.tile_height;
-    Kernel{}.run(Work{pass, inputs, launch.dither, item, x, y});
+    const int x = tile % pass.blocks_x * pass.tile_width, y = tile / pass.blocks_x * pass.tile_height[late];
+    Kernel{}.run(Work{pass, inputs, launch.dither, item, x, y, pass.tile_height[late]});
 }
 
 // Blocks are numbered along a row of tiles, then down, then through the passes, then through the batch. Blocks that
 // run together thus read neighbouring memory.
 template <template <class> class Kernel, class... Kinds>
 INLINE void dispatch(const Launch &launch) {
-    const int item = blockIdx.x / u32(launch.blocks_per_item), block = blockIdx.x % u32(launch.blocks_per_item);
+    const u32 early_blocks = launch.first_late_item * launch.blocks_per_item[0], late = blockIdx.x >= early_blocks;
+    const u32 number = blockIdx.x - late * early_blocks, each = launch.blocks_per_item[late];
+    const int item = late * launch.first_late_item + number / each, block = number % each;
     int index = 0, kind = 0;
-    UNROLL for (int p = 1; p < PASSES; p++) index += block >= launch.passes[p].first_block;
-    const int wanted = launch.passes[index].kind, tile = block - launch.passes[index].first_block;
+    UNROLL for (int p = 1; p < PASSES; p++) index += block >= launch.passes[p].first_block[late];
+    const int wanted = launch.passes[index].kind, tile = block - launch.passes[index].first_block[late];
     // Where each pass is a kind of its own, its parameters are at fixed addresses and cost no registers.
     constexpr bool DISTINCT = sizeof...(Kinds) == PASSES;
-    ((kind == wanted ? run_block<Kernel<Kinds>>(launch, launch.passes[DISTINCT ? kind : index], index, item, tile)
+    ((kind == wanted ? run_block<Kernel<Kinds>>(launch, launch.passes[DISTINCT ? kind : index], index, item, late, tile)
                      : void(),
       kind++),
      ...);

@@ -40,7 +40,8 @@ struct Rows {
     int stage;                     // the offset of the chunk that is filled next
     u32 to, lines[In::PLANES][2];  // in the first chunk: this thread's first piece; its pixels of rows g and g + 8
 
-    // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop arrives as zeros.
+    // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop has zero weight, so
+    // any integer will do there, but floats are zeroed lest one be a NaN.
     INLINE Rows(const Work &work, int index, int left, int pixels, int top, int bottom)
         : work(work), input(work.inputs[index]), left(left), chunk_bytes(In::PLANES * 16 * work.pass.buffers[index].row_pitch) {
         const u32 base = shared_base() + work.pass.buffers[index].rows;
@@ -54,7 +55,7 @@ struct Rows {
             const auto start = [&](int y) { return origin + left * PIXEL + (input.band_y.reversed ? last_row - y : y) * pitch; };
             const u32 boundary = pitch & 1 ? 15 : 31;  // Pieces that straddle 32-byte sectors would fetch some twice.
             const int lead = (u64(start(row)) & boundary) - piece;
-            const int readable = lead + (input.params.src_width - 1 - left) * PIXEL + In::used(p) * SOURCE_BYTES;
+            const int readable = lead + row_bytes(p) - left * PIXEL;
             const int end = lead + pixels * PIXEL;
             fetches[p] = {start(row) - lead, origin + min(pitch, 0ll) * last_row, min(readable - 15, end), readable, end};
             UNROLL for (int half = 0; half < 2; half++) {
@@ -67,14 +68,27 @@ struct Rows {
 
     INLINE int following(int offset) const { return offset + chunk_bytes == STAGES * chunk_bytes ? 0 : offset + chunk_bytes; }
 
-    // Fetches the pieces from `at` on, any of which may lie partly or wholly outside the array.
-    static INLINE void fetch_edges(const Fetch &f, u32 line, int at, bool inside) {
-        if (inside && f.from + at < f.lowest) {
-            NO_UNROLL for (int i = at; i < at + 16; i++) *shared_at<u8>(line + i) = f.from + i >= f.lowest && i < f.readable ? f.from[i] : 0;
-            at += APART;
+    // Fetches the pieces from `at` on, any of which may lie partly or wholly outside the picture or the array.
+    INLINE void fetch_edges(int p, u32 line, int at, bool inside) const {
+        const Fetch &f = fetches[p];
+        const i64 pitch = input.planes[p].strides.pitch;
+        const u8 *highest = f.lowest + max(pitch, -pitch) * (input.params.src_height - 1) + row_bytes(p);
+        NO_UNROLL for (; at < f.end; at += APART) {
+            const u8 *from = f.from + at;
+            const int bytes = inside ? min(f.readable - at, 16) : 0;
+            if (bytes <= 0) {
+                if (SOURCE_IS_FLOAT) *shared_at<uint4>(line + at) = {};
+            } else if (from >= f.lowest && from + 16 <= highest) {
+                copy_async(line + at, from, bytes);
+            } else {
+                u32 words[4] = {};
+                UNROLL for (int i = 0; i < 16; i++) words[i / 4] |= (from + i >= f.lowest && i < bytes ? from[i] : 0) << i % 4 * 8;
+                *shared_at<uint4>(line + at) = make_uint4(words[0], words[1], words[2], words[3]);
+            }
         }
-        NO_UNROLL for (; at < f.end; at += APART) copy_async(line + at, f.from + at, inside ? max(min(f.readable - at, 16), 0) : 0);
     }
+
+    INLINE int row_bytes(int p) const { return (input.params.src_width - 1) * PIXEL + In::used(p) * SOURCE_BYTES; }
 
     INLINE void fetch() {
         if (rows_left > 0) {
@@ -82,6 +96,7 @@ struct Rows {
             UNROLL for (int p = 0; p < In::PLANES; p++) {
                 Fetch &f = fetches[p];
                 const u32 line = to + stage + p * (chunk_bytes / In::PLANES);
+                int rest = 0;
                 if (inside && f.from >= f.lowest) {
                     const u8 *from = f.from;
                     NO_UNROLL for (int at = 0; at < f.whole; at += BURST * APART, from += BURST * APART) {
@@ -89,10 +104,9 @@ struct Rows {
                             if (i < f.whole - at) copy_async(line + at + i, from + i);
                         }
                     }
-                    if (f.whole < f.end) fetch_edges(f, line, max(f.whole + APART - 1, 0) / APART * APART, true);
-                } else {
-                    fetch_edges(f, line, 0, inside);
+                    rest = f.whole < f.end ? max(f.whole + APART - 1, 0) / APART * APART : f.end;
                 }
+                if (rest < f.end) fetch_edges(p, line, rest, inside);
                 f.from += input.planes[p].strides.pitch * (input.band_y.reversed ? -16 : 16);
             }
             row += 16, rows_left -= 16;

@@ -57,7 +57,7 @@ struct Filter {
         };
         // Steps beyond a band's own have zero weights, but a float that was never written might be a NaN.
         const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * SPLIT * max(STEPS, (input.band_x.steps + SPLIT - 1) / SPLIT));
-        const int2 y = ends(input.band_y, work.y, min(work.y + work.pass.tile_height, work.height()), 0);
+        const int2 y = ends(input.band_y, work.y, min(work.y + work.tile_height, work.height()), 0);
         return Fetcher(work, index, x.x, x.y - x.x, y.x, y.y);
     }
 
@@ -188,7 +188,7 @@ struct TensorCore {
     INLINE void run(const Work &work) {
         Filter<K, typename K::First> first(work, 0);
         Filter<K, typename K::Second> second(work, 1);
-        const int x = work.x + warp_column() * K::TILES * 16, end = min(work.y + work.pass.tile_height, work.height());
+        const int x = work.x + warp_column() * K::TILES * 16, end = min(work.y + work.tile_height, work.height());
         Results<K> results(work, x);
         NO_UNROLL for (int y = work.y; y < end; y += 16) {
             float sums[K::TILES][SLOTS][2][4] = {};

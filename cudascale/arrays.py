@@ -60,7 +60,7 @@ class Kind:
         return np.ndarray(shape, sample, buffer, offset, strides)
 
     def current_stream(self, device: int) -> int:
-        return int(load_cupy().cuda.get_current_stream(device).ptr)
+        return load_cupy().cuda.get_current_stream(device).ptr
 
     def native(self, array: Array) -> Array:
         """The same memory as a NumPy or CuPy array."""
@@ -184,6 +184,7 @@ def meta_of(array: Array) -> Meta:
     return spell_out(probe(array)[1])
 
 
+@lru_cache(256)
 def spell_out(key: Any) -> Meta:
     return key[0].meta(key)
 
@@ -244,8 +245,11 @@ def working_on(kind: Kind, device: int) -> Iterator[None]:
         raise out_of_memory(error) from None
 
 
-def copy(target: Array, source: Array) -> None:
-    """Copies between arrays of one shape and type, on any devices. Host memory is done with on return."""
+def copy(target: Array, source: Array, *, wait: bool = True) -> None:
+    """Copies between arrays of one shape and type, on any devices.
+
+    Host memory is done with on return, unless it is a source and the caller undertakes to `wait` for the stream itself.
+    """
     to, origin = meta_of(target), meta_of(source)
     lead = to if origin.device == HOST else origin
     with working_on(lead.kind, lead.device):
@@ -265,14 +269,15 @@ def copy(target: Array, source: Array) -> None:
             staged.set(np.ascontiguousarray(values))
             if staged is not into:
                 into[...] = staged
-            load_cupy().cuda.get_current_stream().synchronize()
+            if wait:
+                load_cupy().cuda.get_current_stream().synchronize()
 
 
-def move(array: Array, device: int) -> Array:
+def move(array: Array, device: int, *, wait: bool = True) -> Array:
     """A contiguous copy on another device."""
     meta = meta_of(array)
     moved = adopt(kind_on(device, meta.kind).empty(meta.shape, meta.sample, device))
-    copy(moved, array)
+    copy(moved, array, wait=wait)
     return moved
 
 

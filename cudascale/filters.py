@@ -161,9 +161,10 @@ class Axis(NamedTuple):
         # Area's overlaps shrink with the step, until float32 distances are too coarse for them.
         lead = first - centres if step <= 1 / 8 else (first - centres).astype(np.float32)
         weights = self.filter.weigh(np.abs(lead + taps), step).astype(np.float32, copy=False)
-        # At whole-sample positions the outer taps vanish, and an unchanged axis becomes a single tap.
-        used = np.flatnonzero(np.abs(weights).max(axis=1) > 1e-6)
-        weights, offsets = self._fold_edges(weights[used[0] : used[-1] + 1], first.astype(np.int32) + int(used[0]))
+        if step.is_integer():  # Outer taps may then vanish for every output. An unchanged axis becomes a single tap.
+            used = np.flatnonzero(np.abs(weights).max(axis=1) > 1e-6)
+            weights, first = weights[used[0] : used[-1] + 1], first + used[0]
+        weights, offsets = self._fold_edges(weights, first.astype(np.int32))
         weights /= weights.sum(axis=0, dtype=np.float64).astype(np.float32)
         if self.before or self.after:
             nearest = np.arange(-self.before, self.count + self.after).clip(0, self.count - 1)

@@ -11,6 +11,7 @@ from cudascale.arrays import HOST, Array, Meta, Shape
 from cudascale.errors import InvalidTypeError, InvalidValueError
 from cudascale.formats import SAMPLE_BYTES, PixelFormat, plane_strides, row_bytes
 from cudascale.geometry import check_size
+from cudascale.operands import frame_key
 from cudascale.options import whole
 from cudascale.recipe import Encoding, black
 from cudascale.tags import JPEG, Color, Tag
@@ -66,7 +67,7 @@ class Frame:
     def _bind(self, planes: Sequence[Array], pixel_format: PixelFormat, color: Color, borrowed: bool) -> None:
         self._planes, self.color, self.borrowed = tuple(planes), color, borrowed
         self.addresses, keys = zip(*map(arrays.probe, planes), strict=True)
-        self.key = pixel_format, keys
+        self.key = frame_key(pixel_format, keys)
         shape = tuple(planes[0].shape[: -1 if "c" in pixel_format.plane_axes[0] else None])
         self._extent = shape[0] if len(shape) == 3 else None, shape[-2], shape[-1]
 
@@ -187,7 +188,7 @@ class Frame:
 
     @property
     def pixel_format(self) -> PixelFormat:
-        return self.key[0]
+        return self.key.format
 
     @property
     def format(self) -> str:

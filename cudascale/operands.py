@@ -1,6 +1,8 @@
 """Reads what a call was given, an array or a frame, as pictures in memory."""
 
 import math
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from cudascale import arrays
@@ -9,6 +11,17 @@ from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.geometry import check_size
 from cudascale.layout import Layout, Samples
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class FrameKey:
+    """All about a frame's planes but their addresses. Like frames share one, so a call finds its job by identity."""
+
+    format: PixelFormat
+    planes: tuple[Any, ...]
+
+
+frame_key = lru_cache(1024)(FrameKey)
 
 
 class Operand(NamedTuple):
@@ -20,8 +33,8 @@ class Operand(NamedTuple):
     @classmethod
     def spelt_out(cls, key: Any) -> "Operand":
         """From a frame's `key`, or from the key of an array's probe."""
-        if isinstance(key[0], PixelFormat):
-            return cls(key[0], tuple(map(arrays.spell_out, key[1])))
+        if isinstance(key, FrameKey):
+            return cls(key.format, tuple(map(arrays.spell_out, key.planes)))
         return cls(None, (arrays.spell_out(key),))
 
     @classmethod

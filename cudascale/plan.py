@@ -91,7 +91,8 @@ def make_plan(source: Picture, target: PixelFormat, options: Options) -> Plan:
     color = Color()
     if source.format.family != "array":
         source = source._replace(color=source.color.assumed(source.format.family, source.width, source.height))
-        color = result_color(_encoding(source), target, *placement.size, conversion.color, bool(conversion.tensor))
+        color = result_color(_encoding(source), target, conversion.color, bool(conversion.tensor))
+        color = color.assumed(target.family, *placement.size)
     result = Picture(target, *placement.size, color)
     unchanged = Placement.unchanged(source.width, source.height)
     if placement == unchanged and _holds_the_same(source, result) and not conversion.tensor:

@@ -49,9 +49,8 @@ class Recipe(NamedTuple):
     outputs: tuple[Output, ...]
 
 
-def result_color(
-    source: Encoding, target: PixelFormat, width: int, height: int, asked: Color, is_tensor: bool
-) -> Color:
+@lru_cache(256)
+def result_color(source: Encoding, target: PixelFormat, asked: Color, is_tensor: bool) -> Color:
     """The result's tags: those asked for, and otherwise the source's where they still apply."""
     result, from_rgb = source.color, source.format.family == "rgb"
     if target.family == "rgb" and (asked.matrix or (is_tensor and asked.name("range") == "limited")):
@@ -73,7 +72,7 @@ def result_color(
         result = result.tagged(primaries=source.color.light(source.format.family)[1])
     if asked.name("matrix") == "rgb" and target.family != "rgb":
         raise InvalidValueError(f"matrix 'rgb' does not apply to {target.name}; ask for an RGB format instead")
-    return result.assumed(target.family, width, height)
+    return result
 
 
 @lru_cache(256)

@@ -4,8 +4,9 @@ import math
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from cudascale import arrays
 from cudascale.arrays import HOST, KINDS
@@ -22,7 +23,8 @@ _SCALERS_KEPT = 32
 _STAGING_BYTES = 64 << 20  # how much of a batch visits another device at once
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     """A job with its addresses: checked, and ready to run."""
 
     job: Job
@@ -131,9 +133,8 @@ class Scaler:
             count = max(_STAGING_BYTES * job.batch // max(size, 1), 1)
             parts = [(source[i : i + count], result[i : i + count]) for i in range(0, job.batch, count)]
         for part, target in parts:
-            moved = (
-                part.to(arrays.device_name(job.device)) if isinstance(part, Frame) else arrays.move(part, job.device)
-            )
+            planes = [arrays.move(plane, job.device, wait=False) for plane in _planes(part)]  # Fetching back waits.
+            moved = Frame.wrap(planes, part.pixel_format, part.color) if isinstance(part, Frame) else planes[0]
             there = self._prepare(moved, None, job.crop)
             self._run(there, stream)
             if stream is not None and job.device != HOST:

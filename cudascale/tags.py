@@ -1,6 +1,7 @@
 """Colour tags: their names, FFmpeg's codes for them, and what an untagged picture means."""
 
 import math
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -66,6 +67,7 @@ NAMES = {
 }
 UNSPECIFIED = {"matrix": 2, "range": 0, "transfer": 2, "primaries": 2, "chroma_location": 0}
 
+_OUR_NAMES = {kind: {code: names.split()[0] for code, names in table.items()} for kind, table in NAMES.items()}
 _CODES = {
     kind: {name: code for code, names in reversed(table.items()) for name in names.split()}
     for kind, table in NAMES.items()
@@ -80,7 +82,7 @@ def code_of(kind: str, tag: Tag) -> int | None:
     if name in (None, "unknown", "unspecified", "reserved"):
         return None
     if not isinstance(name, str) or name not in _CODES[kind]:
-        known = dict.fromkeys(names.split()[0] for names in NAMES[kind].values())
+        known = dict.fromkeys(_OUR_NAMES[kind].values())
         raise InvalidValueError(f"unknown {kind} {tag!r}; use one of {', '.join(known)}")
     return _CODES[kind][name]
 
@@ -106,7 +108,7 @@ class Color(NamedTuple):
 
     def name(self, kind: str) -> str | None:
         code = getattr(self, kind)
-        return None if code is None else NAMES[kind][code].split()[0]
+        return None if code is None else _OUR_NAMES[kind][code]
 
     @property
     def is_hdr(self) -> bool:
@@ -114,11 +116,7 @@ class Color(NamedTuple):
 
     def assumed(self, family: str, width: int, height: int) -> "Color":
         """These tags with the matrix and range that players assume where they are missing."""
-        by_size = "bt709" if width >= 1280 or height > 576 else "bt601"
-        return self.tagged(
-            matrix="rgb" if family == "rgb" else self.matrix or by_size,
-            range=self.range or ("limited" if family == "yuv" else "full"),
-        )
+        return _assumed(self, family, width >= 1280 or height > 576)
 
     def light(self, family: str) -> tuple[str, str]:
         """The names of the transfer curve and the primaries, assumed where they are missing."""
@@ -128,6 +126,14 @@ class Color(NamedTuple):
 
     def __str__(self) -> str:
         return ", ".join(f"{kind}={name}" for kind in NAMES if (name := self.name(kind)))
+
+
+@lru_cache(256)
+def _assumed(color: Color, family: str, is_hd: bool) -> Color:
+    return color.tagged(
+        matrix="rgb" if family == "rgb" else color.matrix or ("bt709" if is_hd else "bt601"),
+        range=color.range or ("limited" if family == "yuv" else "full"),
+    )
 
 
 JPEG = Color().tagged(range="full", chroma_location="center")  # what a yuvj format implies

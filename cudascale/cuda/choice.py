@@ -96,7 +96,8 @@ class Choice:
                 tasks.append(Task(tuple(reads), *size, len(out.planes), pixel_bytes, gathered))
             # Partial sums in single halves would be too coarse for Snap to make a flat picture flat again.
             may_split = self.terms > 1 or not any(isinstance(step, Snap) for one in stage.passes for step in one.steps)
-            banded = tiling.tile_tensor_core(tasks, self.terms, may_split, self.batch, self.limits)
+            for split in dict.fromkeys([tiling.warps_per_tile(tasks, self.terms) if may_split else 1, 1]):
+                banded = banded or tiling.tile_tensor_core(tasks, self.terms, split, self.batch, self.limits)
         self.tiling: Tiling = banded or tiling.tile_general(stage.passes, self.batch, self.limits)
         kinds = [self._kind(p, banded is not None) for p in range(len(stage.passes))]
         distinct = list(dict.fromkeys(kinds))

@@ -1,110 +1,104 @@
-"""NumPy mirrors of the structs in cuda_src/params.cuh. Every compile asserts that they match."""
+"""Mirrors of the structs in cuda_src/params.cuh. Every compile asserts that they match.
 
+They are ctypes structures because those are filled twenty times as fast as NumPy records; NumPy derives its dtypes
+from them.
+"""
+
+from ctypes import Structure, c_float, c_int, c_int64, c_uint64, sizeof
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-POINTER = "u8"
+Pointer = c_uint64
 
 
-def _struct(**fields: Any) -> np.dtype:
-    return np.dtype([(name, np.dtype(kind)) for name, kind in fields.items()], align=True)
+def _struct(name: str, **fields: Any) -> Any:
+    return type(name, (Structure,), {"_fields_": list(fields.items())})
 
 
-KERNEL_PARAMS = _struct(
-    src_tex=(POINTER, 4),
-    dst=(POINTER, 4),
-    dst_width="i4",
-    dst_height="i4",
-    dst_pitch="i4",
-    src_left="i4",
-    src_top="i4",
-    src_width="i4",
-    src_height="i4",
-    param="f4",
-    mpeg_range="i4",
-    src_depth="i4",
-    src_storage_max="i4",
-    weights=POINTER,
-    offsets=POINTER,
-    filter_size="i4",
+CUDAScaleKernelParams = _struct(
+    "CUDAScaleKernelParams",
+    src_tex=c_uint64 * 4,
+    dst=Pointer * 4,
+    dst_width=c_int,
+    dst_height=c_int,
+    dst_pitch=c_int,
+    src_left=c_int,
+    src_top=c_int,
+    src_width=c_int,
+    src_height=c_int,
+    param=c_float,
+    mpeg_range=c_int,
+    src_depth=c_int,
+    src_storage_max=c_int,
+    weights=Pointer,
+    offsets=Pointer,
+    filter_size=c_int,
 )
-STRIDES = _struct(step="i8", pitch="i8", item="i8")
-SOURCE_PLANE = _struct(data=POINTER, texture_base=POINTER, strides=STRIDES)
-BAND = _struct(operands=POINTER, windows=POINTER, steps="i4", reversed="i4")
-INPUT = _struct(
-    params=KERNEL_PARAMS,
-    planes=(SOURCE_PLANE, 4),
-    weights_y=POINTER,
-    offsets_y=POINTER,
-    filter_size_y="i4",
-    band_x=BAND,
-    band_y=BAND,
-    picture_x=("i4", 2),
-    picture_y=("i4", 2),
+Strides = _struct("Strides", step=c_int64, pitch=c_int64, item=c_int64)
+SourcePlane = _struct("SourcePlane", data=Pointer, texture_base=Pointer, strides=Strides)
+Band = _struct("Band", operands=Pointer, windows=Pointer, steps=c_int, reversed=c_int)
+Input = _struct(
+    "Input",
+    params=CUDAScaleKernelParams,
+    planes=SourcePlane * 4,
+    weights_y=Pointer,
+    offsets_y=Pointer,
+    filter_size_y=c_int,
+    band_x=Band,
+    band_y=Band,
+    picture_x=c_int * 2,
+    picture_y=c_int * 2,
 )
-BUFFERS = _struct(rows="i4", row_pitch="i4", partial="i4", kept="i4", kept_mask="i4")
+Buffers = _struct("Buffers", rows=c_int, row_pitch=c_int, partial=c_int, kept=c_int, kept_mask=c_int)
+
+KERNEL_PARAMS, INPUT = np.dtype(CUDAScaleKernelParams), np.dtype(Input)
 
 
 @cache
-def pass_dtype(inputs: int, constants: int) -> np.dtype:
-    return _struct(
-        inputs=(INPUT, (inputs,)),
-        buffers=(BUFFERS, (inputs,)),
-        target=(STRIDES, 4),
-        tables=(POINTER, 6),
-        constants=("f4", (constants,)),
-        low=("f4", 4),
-        high=("f4", 4),
-        background=("f4", 4),
-        kind="i4",
-        first_block="i4",
-        blocks_x="i4",
-        tile_width="i4",
-        tile_height="i4",
-        staging="i4",
+def sized_structs(passes: int, inputs: int, constants: int) -> tuple[Any, Any]:
+    """`Pass` and `Launch` for these values of the macros of the same names."""
+    pass_struct = _struct(
+        "Pass",
+        inputs=Input * inputs,
+        buffers=Buffers * inputs,
+        target=Strides * 4,
+        tables=Pointer * 6,
+        constants=c_float * constants,
+        low=c_float * 4,
+        high=c_float * 4,
+        background=c_float * 4,
+        kind=c_int,
+        blocks_x=c_int,
+        tile_width=c_int,
+        tile_height=c_int * 2,
+        first_block=c_int * 2,
+        staging=c_int,
     )
-
-
-@cache
-def launch_dtype(passes: int, inputs: int, constants: int) -> np.dtype:
-    return _struct(
-        passes=(pass_dtype(inputs, constants), (passes,)),
-        items=POINTER,
-        dither=POINTER,
-        blocks_per_item="i4",
+    return pass_struct, _struct(
+        "Launch",
+        passes=pass_struct * passes,
+        items=Pointer,
+        dither=Pointer,
+        blocks_per_item=c_int * 2,
+        first_late_item=c_int,
     )
 
 
 def layout_checks(passes: int, inputs: int, constants: int) -> str:
     """Assertions, in the macros of params.cuh, of each struct's size and each field's offset and size."""
-    structs = {
-        "CUDAScaleKernelParams": KERNEL_PARAMS,
-        "Strides": STRIDES,
-        "SourcePlane": SOURCE_PLANE,
-        "Band": BAND,
-        "Input": INPUT,
-        "Buffers": BUFFERS,
-        "Pass": pass_dtype(inputs, constants),
-        "Launch": launch_dtype(passes, inputs, constants),
-    }
-    checks = [f"CHECK_SIZE({name}, {dtype.itemsize})" for name, dtype in structs.items()]
-    for name, dtype in structs.items():
-        checks += (
-            f"CHECK_FIELD({name}, {key}, {field[1]}, {field[0].itemsize})"
-            for key, field in (dtype.fields or {}).items()
-        )
+    checks = []
+    for struct in (
+        CUDAScaleKernelParams,
+        Strides,
+        SourcePlane,
+        Band,
+        Input,
+        Buffers,
+        *sized_structs(passes, inputs, constants),
+    ):
+        checks.append(f"CHECK_SIZE({struct.__name__}, {sizeof(struct)})")
+        for name, kind in struct._fields_:
+            checks.append(f"CHECK_FIELD({struct.__name__}, {name}, {getattr(struct, name).offset}, {sizeof(kind)})")
     return " ".join(checks)
-
-
-@cache
-def offset_of(dtype: np.dtype, *path: str | int) -> int:
-    """The byte offset of a nested field, with an index after each array's name."""
-    if not path:
-        return 0
-    if isinstance(path[0], int):
-        return path[0] * dtype.base.itemsize + offset_of(dtype.base, *path[1:])
-    assert dtype.fields
-    inner, offset = dtype.fields[path[0]][:2]
-    return offset + offset_of(inner, *path[1:])

@@ -17,7 +17,7 @@ from cudascale.cuda import runtime, streams
 from cudascale.cuda.choice import Choice
 from cudascale.cuda.fusion import fused_stages
 from cudascale.cuda.launch import Launch
-from cudascale.cuda.params import INPUT
+from cudascale.cuda.params import INPUT, Input
 from cudascale.cuda.tables import AxisTables
 from cudascale.devices import load_cupy
 from cudascale.layout import Layout
@@ -37,6 +37,14 @@ class Items(NamedTuple):
     plan: Callable[[int], Plan]
 
 
+def _fields(*axes: AxisTables) -> np.ndarray:
+    """The words of an `Input` struct in which only these axes' fields are set, ready to be or-ed with the rest."""
+    record = Input()
+    for axis in axes:
+        axis.fill(record)
+    return np.frombuffer(record, np.uint64)
+
+
 class _Shelf:
     """The tables met so far along one axis, with their fields and demands as rows that NumPy can pick from."""
 
@@ -51,7 +59,7 @@ class _Shelf:
         if None in (places := list(map(self.places.get, keys))):
             missing = {key: item for item, key in enumerate(keys) if key not in self.places}
             made, moves = zip(*map(make, missing.values()), strict=True)
-            fields = np.frombuffer(b"".join(each.fields() for each in made), np.uint64).reshape(len(made), -1)
+            fields = np.array([_fields(each) for each in made])
             demands = [
                 (abs(each.axis.step), each.band.steps, each.band.shared_steps, move)
                 for each, move in zip(made, moves, strict=True)
@@ -71,7 +79,7 @@ class RaggedProgram:
         self._model = Choice(stage, befores, source, target, runtime.limits(device), device, any_ratio=True)
         self._usable = bool(self._model.terms) and not others
         self._shelves = _Shelf(), _Shelf()
-        self._launches: dict[tuple[float, ...], Launch] = {}
+        self._launches: dict[tuple[float, ...], tuple[Launch, np.ndarray]] = {}
         self._lock = threading.Lock()
 
     def bind(self, items: Items) -> Callable[..., object] | None:
@@ -82,17 +90,15 @@ class RaggedProgram:
             if sum(shelf.nbytes for shelf in self._shelves) > _TABLE_BYTES:
                 self._shelves = _Shelf(), _Shelf()
             across, down = shelves = self._shelves
+            known = len(across.tables) + len(down.tables)
             x, y = (shelves[i].find(items.keys[i], partial(self._make, items, i)) for i in (0, 1))
+            if len(across.tables) + len(down.tables) > known:
+                runtime.finish_uploads(self._model.device)
             step, steps, *_ = across.demands[x].max(axis=0).tolist()
-            launch = self._launch(math.ceil(4 * step) / 4, int(steps), int(down.demands[y, 2].max()))
-        if not launch.banded:
+            launch, common = self._launch(math.ceil(4 * step) / 4, int(steps), int(down.demands[y, 2].max()))
+        if launch.choice.variant.kernel != "tensor-core":
             return None
         model = self._model
-        own = [[axis.fields() for axis in tables[0]] for tables in model.tables]
-        common = np.bitwise_xor.reduce(
-            np.frombuffer(b"".join(map(b"".join, own)), np.uint64).reshape(len(own), 2, -1), axis=1
-        )
-        common ^= np.ascontiguousarray(launch.block["passes"]["inputs"]).view(np.uint64).reshape(len(own), -1)
         inputs = ((across.fields[x] | down.fields[y])[:, None] | common).view(INPUT)[..., 0]
         inputs["params"]["src_left"] = (items.origins[0] + across.demands[x, 3])[:, None]
         inputs["params"]["src_top"] = (items.origins[1] + down.demands[y, 3])[:, None]
@@ -107,32 +113,27 @@ class RaggedProgram:
         read = items.plan(item).stages[-1].passes[0].inputs[0]
         return self._model.table_for(read, vertical), (read.left, read.top)[vertical] - items.origins[vertical][item]
 
-    def _launch(self, step: float, steps: int, shared_steps: int) -> Launch:
-        if (launch := self._launches.get((step, steps, shared_steps))) is None:
+    def _launch(self, step: float, steps: int, shared_steps: int) -> tuple[Launch, np.ndarray]:
+        """A launch with room for these demands, and each of its passes' inputs without the model's tables."""
+        if (found := self._launches.get((step, steps, shared_steps))) is None:
             choice = copy.copy(self._model)
             reads = (choice.demand(p, 0, *tables[0]) for p, tables in enumerate(choice.tables))
             choice.settle([[read._replace(step=step, steps=steps, shared_steps=shared_steps)] for read in reads])
-            launch = self._launches[step, steps, shared_steps] = Launch(choice)
-        return launch
+            launch = Launch(choice)
+            pairs = zip(launch.block.struct.passes, choice.tables, strict=True)
+            common = np.array([np.frombuffer(one.inputs[0], np.uint64) ^ _fields(*tables[0]) for one, tables in pairs])
+            found = self._launches[step, steps, shared_steps] = launch, common
+        return found
 
     def _run(self, launch: Launch, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
         cuda, choice = load_cupy().cuda, launch.choice
         for p, out in enumerate(choice.writes):
             inputs["params"]["dst"][:, p, : len(out.planes)] = [target + plane.samples.offset for plane in out.planes]
-        kernel = runtime.kernel(choice.variant.having(RAGGED=True, ALIGNED=False), choice.device)
         staged = cuda.alloc_pinned_memory(inputs.nbytes)
         np.frombuffer(staged, np.uint8, inputs.nbytes)[:] = inputs.view(np.uint8).ravel()
-        block = launch.block.copy()
         with runtime.scratch(inputs.nbytes, stream, capturing) as address:
             cuda.runtime.memcpyAsync(address, staged.ptr, inputs.nbytes, cuda.runtime.memcpyHostToDevice, stream.ptr)
-            block["items"] = address
-            kernel(
-                launch.grid,
-                launch.threads,
-                (block.view(launch.opaque),),
-                shared_mem=choice.tiling.shared_bytes,
-                stream=stream,
-            )
+            launch.run_ragged(address, stream)
         if not capturing:
             streams.keep_until_done(staged, stream.ptr, choice.device)
         return staged, launch

@@ -59,7 +59,7 @@ def _retire_after(owner: object, device: int, resource: object) -> None:
 
 
 class Constant:
-    """Device memory that is written once, and that every stream may read as soon as it exists."""
+    """Device memory that is written once, and that every stream may read after `finish_uploads`."""
 
     def __init__(
         self, device: int, data: bytes | np.ndarray, spare: int = 0, fill: Callable[[int], None] | None = None
@@ -69,12 +69,17 @@ class Constant:
         # A stream of our own, so that waiting for it is not waiting for the caller's work.
         with cuda.Device(device), _upload_stream(device) as stream:
             memory = _allocate(host.nbytes + spare)
+            # The driver has taken pageable memory by the time that this returns.
             memory.copy_from_host_async(host.ctypes.data, host.nbytes, stream)
             if fill:
                 fill(memory.ptr)
-            stream.synchronize()
         self.address: int = memory.ptr
         _retire_after(self, device, memory)
+
+
+def finish_uploads(device: int) -> None:
+    with load_cupy().cuda.Device(device):
+        _upload_stream(device).synchronize()
 
 
 @cache

@@ -2,6 +2,8 @@
 
 import threading
 from functools import cache
+from itertools import accumulate
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -10,7 +12,6 @@ from cudascale.cache import ByteCache
 from cudascale.color import dither_thresholds
 from cudascale.cuda import runtime
 from cudascale.cuda.bands import Role, make_band
-from cudascale.cuda.params import INPUT
 from cudascale.cuda.runtime import Constant
 from cudascale.cuda.variant import CUBIC_SHIFT, Variant
 from cudascale.filters import Axis
@@ -21,7 +22,7 @@ _OPERAND_BYTES = 512  # a 16x16 block of 16-bit weights
 
 
 class AxisTables:
-    """An axis's table, with its band unless `role.terms` is 0. Nothing is uploaded until `fields` is called."""
+    """An axis's table, with its band unless `role.terms` is 0. Nothing is uploaded until `fill` is called."""
 
     def __init__(self, axis: Axis, role: Role, device: int) -> None:
         self.axis, self._role, self._device = axis, role, device
@@ -34,19 +35,25 @@ class AxisTables:
             self._parts.append(self.band.windows)
             self._operand_bytes = len(self.band.windows) * self.band.steps * role.terms * _OPERAND_BYTES
         self.nbytes = sum(part.nbytes for part in self._parts) + self._operand_bytes + 2048
-        self._fields, self._lock = b"", threading.Lock()
+        self._addresses, self._lock = list[int](), threading.Lock()
 
-    def fields(self) -> bytes:
-        """An `Input` struct in which this axis's fields are set and all others are zero, ready to be or-ed in."""
-        if not self._fields:
-            with self._lock:
-                self._fields = self._fields or self._upload()
-        return self._fields
+    def fill(self, record: Any) -> None:
+        """Sets this axis's fields of an `Input` struct."""
+        with self._lock:
+            weights, offsets, *banded = self._addresses = self._addresses or self._upload()
+        axis, params = self.axis, record.params
+        band = (banded[1], banded[0], self.band.steps, self.band.reversed) if self.band else ()
+        if self._role.vertical:
+            record.weights_y, record.offsets_y, record.filter_size_y = weights, offsets, self._taps
+            params.src_height, record.picture_y, record.band_y = axis.size, (axis.before, axis.count), band
+        else:
+            params.weights, params.offsets, params.filter_size = weights, offsets, self._taps
+            params.src_width, record.picture_x, record.band_x = axis.size, (axis.before, axis.count), band
 
-    def _upload(self) -> bytes:
+    def _upload(self) -> list[int]:
         axis, role, band = self.axis, self._role, self.band
         blocks = [part.tobytes() + bytes(-part.nbytes % 128) for part in self._parts]
-        starts = [sum(map(len, blocks[:i])) for i in range(len(blocks) + 1)]
+        starts = [0, *accumulate(map(len, blocks))]
 
         def pack(address: int) -> None:
             assert band
@@ -58,20 +65,7 @@ class AxisTables:
 
         self._memory = Constant(self._device, b"".join(blocks), self._operand_bytes, pack if band else None)
         self._parts = []
-        weights, offsets, *banded = (self._memory.address + start for start in starts)
-        record = np.zeros((), INPUT)
-        params, suffix = record["params"], "_y" if role.vertical else ""
-        holder = record if role.vertical else params
-        holder[f"weights{suffix}"], holder[f"offsets{suffix}"], holder[f"filter_size{suffix}"] = (
-            weights,
-            offsets,
-            self._taps,
-        )
-        params["src_height" if role.vertical else "src_width"] = axis.size
-        record[f"picture{suffix or '_x'}"] = axis.before, axis.count
-        if band:
-            record[f"band{suffix or '_x'}"] = banded[1], banded[0], band.steps, band.reversed
-        return record.tobytes()
+        return [self._memory.address + start for start in starts]
 
 
 axis_tables = ByteCache(AxisTables, _CACHE_BYTES)

@@ -15,7 +15,7 @@ MAX_BANDED_STEP = 200
 
 # A tile's horizontal steps are rounded up to one of these, which is all that a size contributes to a kernel variant.
 # The last stands for any more, which the kernel counts at run time.
-STEP_CLASSES = (1, 2, 3, 4, 6, 8, 12, 13)
+STEP_CLASSES = (1, 2, 3, 4, 6, 8, 10, 12, 13)
 
 _REGISTERS = 65536  # of a processor
 _DRIVER_SHARED_BYTES = 1024  # of each block
@@ -67,7 +67,7 @@ class Tile(NamedTuple):
     """A pass's share of a launch: the fields of the same names in params.cuh."""
 
     tile_width: int
-    tile_height: int
+    tile_height: tuple[int, ...]  # for early and for late items
     buffers: Sequence[tuple[int, ...]] = ()
     staging: int = 0
     shape: WarpShape = WarpShape(0, ((0, 0), (0, 0)))
@@ -80,6 +80,7 @@ class Tiling(NamedTuple):
     stages: int = 0
     registers: int = 0
     split: int = 1
+    late_items: int = 0
 
 
 def terms_needed(
@@ -117,51 +118,44 @@ def tile_general(passes: Sequence[Pass], batch: int, limits: Limits) -> Tiling:
         # Lanes that share an output read neighbouring samples, so a warp's reads stay together at any ratio.
         width = 32 >> min(max(int(abs(x.step)).bit_length() - 2, 0), 5)
         columns = -(-x.outputs // width) * batch
-        tiles.append(Tile(width, min(max(y.outputs * columns // (4 * limits.processors), 1), 32)))
+        tiles.append(Tile(width, (min(max(y.outputs * columns // (4 * limits.processors), 1), 32),) * 2))
     components = max(len(read.components) for one in passes for read in one.inputs)
     return Tiling(256, components * 32 * 32 * 4, tiles)
 
 
-def tile_tensor_core(tasks: Sequence[Task], terms: int, may_split: bool, batch: int, limits: Limits) -> Tiling | None:
-    """None if even one warp's rows do not fit in shared memory."""
+def tile_tensor_core(tasks: Sequence[Task], terms: int, split: int, batch: int, limits: Limits) -> Tiling | None:
+    """None if even one tile's rows do not fit in shared memory."""
     # Passes round up together, so that luma and chroma do not multiply each other's variants.
     most = [max(task.reads[min(i, len(task.reads) - 1)].steps for task in tasks) for i in range(2)]
-    split = warps_per_tile(tasks, terms) if may_split else 1
     steps = [next((size for size in STEP_CLASSES if size * split >= count), STEP_CLASSES[-1]) for count in most]
     shapes = [warp_shape(task, steps[: len(task.reads)], terms) for task in tasks]
-    registers, best = register_limit(tasks, shapes, terms), (0, 0, Tiling(0, 0, ()))
+    registers, most_warps, best = register_limit(tasks, shapes, terms), 0, None
     for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0].tiles)), split):
-        laid_out = [
-            _lay_out(task, shape, warps, split, stages, terms) for task, shape in zip(tasks, shapes, strict=True)
-        ]
-        shared = max(size for _, size in laid_out) + _DRIVER_SHARED_BYTES
-        resident = min(
-            limits.shared_bytes // shared, _REGISTERS // (registers * 32 * warps), limits.threads // (32 * warps)
+        tiles, sizes = zip(
+            *(_lay_out(*pair, warps, split, stages, terms) for pair in zip(tasks, shapes, strict=True)), strict=True
         )
-        if resident * warps > best[0]:
-            best = (
-                resident * warps,
-                resident,
-                Tiling(
-                    32 * warps, shared - _DRIVER_SHARED_BYTES, [tile for tile, _ in laid_out], stages, registers, split
-                ),
-            )
-        if resident * warps >= _ENOUGH_WARPS:
+        threads = 32 * warps
+        fitting = limits.shared_bytes // (max(sizes) + _DRIVER_SHARED_BYTES)
+        resident = min(fitting, _REGISTERS // (registers * threads), limits.threads // threads)
+        if resident * warps > most_warps:
+            most_warps, best = resident * warps, Tiling(threads, max(sizes), tiles, stages, registers, split)
+        if most_warps >= _ENOUGH_WARPS:
             break
-    _, resident, tiling = best
-    if not resident:
-        return None
+    return best and _cut_down(best, tasks, batch, 32 * most_warps // best.threads * limits.processors)
+
+
+def _cut_down(tiling: Tiling, tasks: Sequence[Task], batch: int, at_once: int) -> Tiling:
+    """Gives each pass's blocks their heights, for a GPU that runs `at_once` of them."""
     pairs = list(zip(tasks, tiling.passes, strict=True))
     rows = sum(-(-task.width // tile.tile_width) * -(-task.height // 16) for task, tile in pairs)
-    depth = walk_depth(rows * batch / (resident * limits.processors), tasks[0])
-    units = [16 * max(task.gathered, 1) for task in tasks]
-    heights = [
-        unit * _even_part(-(-task.height // unit), max(16 * depth // unit, 1))
-        for task, unit in zip(tasks, units, strict=True)
-    ]
-    return tiling._replace(
-        passes=[tile._replace(tile_height=height) for tile, height in zip(tiling.passes, heights, strict=True)]
-    )
+    depths, late_items = walk_depths(rows, batch, at_once, tasks[0].reads[0].step)
+
+    def height(task: Task, depth: int) -> int:
+        unit = 16 * max(task.gathered, 1)
+        return unit * _even_part(-(-task.height // unit), max(16 * depth // unit, 1))
+
+    passes = [tile._replace(tile_height=tuple(height(task, depth) for depth in depths)) for task, tile in pairs]
+    return tiling._replace(passes=passes, late_items=late_items)
 
 
 def warps_per_tile(tasks: Sequence[Task], terms: int) -> int:
@@ -202,13 +196,22 @@ def block_shapes(columns: int, split: int) -> list[tuple[int, int]]:
     return [(warps, stages) for warps in (4, 2, 1) if split <= warps < 2 * columns * split for stages in (3, 2)]
 
 
-def walk_depth(rows_per_block: float, task: Task) -> int:
-    """How many rows of tiles a block walks down.
+def walk_depths(rows: int, batch: int, at_once: int, step: float) -> tuple[tuple[int, int], int]:
+    """How many rows of tiles an early and a late block walk down, and how many items are late.
 
-    Starting a block costs part of a row, and the GPU idles for half a block at the end. This minimises their sum.
+    Starting a block costs part of a row, and the GPU idles for half a block at the end. The square root minimises
+    their sum. Late items fill that idle time, which lets early blocks be longer.
     """
-    start = min(max(2 / task.reads[0].step, 0.4), 2)
-    return max(min(round(math.sqrt(2 * start * rows_per_block)), math.ceil(rows_per_block), _MAX_DEPTH), 1)
+    each = rows * batch / at_once
+    start = min(max(2 / step, 0.4), 2)
+    depth = max(min(round(math.sqrt(2 * start * each) * EARLY), math.ceil(each / 1.5), _MAX_DEPTH), 1)
+    late_items = min(round(LATE * depth * at_once / rows), batch // 2)
+    if not late_items:
+        depth = max(min(round(math.sqrt(2 * start * each)), math.ceil(each), _MAX_DEPTH), 1)
+    return (depth, max(depth // FINE, 1)), late_items
+
+
+EARLY, LATE, FINE = 1.4, 0.7, 4
 
 
 def _lay_out(task: Task, shape: WarpShape, warps: int, split: int, stages: int, terms: int) -> tuple[Tile, int]:
@@ -232,7 +235,7 @@ def _lay_out(task: Task, shape: WarpShape, warps: int, split: int, stages: int, 
         if task.pixel_bytes
         else 0
     )
-    return Tile(16 * tiles * abreast, 0, buffers, used, shape), used + patches
+    return Tile(16 * tiles * abreast, (), buffers, used, shape), used + patches
 
 
 def _padded(line_bytes: int, pixel_bytes: int) -> int:

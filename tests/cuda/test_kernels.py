@@ -5,11 +5,19 @@ import pytest
 
 import cudascale
 from cudascale.cuda import runtime
+from cudascale.devices import load_cupy
 from tests import reference
 from tests.library import support
 from tests.library.support import THROUGH_CURVE, Guarded, assert_right_array, get, noise, noise_picture
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def exact_allocations():
+    """Without the pool, the sanitizer knows where each array ends."""
+    with load_cupy().cuda.using_allocator(None):
+        yield
 
 
 @pytest.fixture(params=["tensor-core", "general"])
@@ -47,6 +55,8 @@ def test_odd_sizes_and_unaligned_views(kernel, dtype, channels):
         scaled(kernel, source.view, out.view, **options)
         assert_right_array(out.view, reference.scale_array(image, **options))
         out.assert_intact()
+        tight = scaled(kernel, support.put(image, "cuda"), **options)
+        assert_right_array(tight, reference.scale_array(image, **options))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """What can be checked without a GPU: that kernels compile, and that the right one is chosen and fits."""
 
+import ctypes
 import itertools
 
 import numpy as np
 import pytest
 
 from cudascale import Frame, TensorScaler
-from cudascale.cuda.params import KERNEL_PARAMS, launch_dtype
+from cudascale.cuda.params import KERNEL_PARAMS, sized_structs
 from cudascale.cuda.variant import Variant
 from tests.cuda.offline import GPUS, choices, cubin
 
@@ -14,7 +15,7 @@ from tests.cuda.offline import GPUS, choices, cubin
 CALLS = {
     "video": (Frame.empty("nv12", 640, 360), {"width": 320, "filter": "lanczos"}),
     "tensor": (
-        Frame.empty("p010", 800, 450, transfer="hlg"),
+        Frame.empty("p010", 1280, 720, transfer="hlg"),
         {"kind": TensorScaler, "width": 64, "height": 64, "fit": "pad", "dtype": "float16"},
     ),
     "alpha": (Frame.empty("rgba", 64, 64), {"width": 40, "rotate": 90, "linear": True}),
@@ -46,7 +47,7 @@ def test_the_general_kernel_compiles(gpu, call):
     assert cubin(choice.variant.source(), gpu).startswith(b"\x7fELF")
 
 
-def test_a_struct_that_drifts_from_its_dtype_does_not_compile():
+def test_a_struct_that_drifts_from_its_mirror_does_not_compile():
     (choice,) = choices(CALLS["float"][0], "sm_75", width=9)
     swapped = choice.variant.source().replace("int src_left, src_top,", "int src_top, src_left,")
     with pytest.raises(Exception, match="CUDAScaleKernelParams::src_left differs"):
@@ -68,7 +69,7 @@ def test_every_launch_fits_the_4_kb_of_a_kernels_arguments():
         for choice in choices(
             frame, width=4, format=target, transfer=transfer, matrix="rgb" if "gb" in target else "bt709"
         ):
-            assert launch_dtype(*choice.counts).itemsize <= 4096
+            assert ctypes.sizeof(sized_structs(*choice.counts)[1]) <= 4096
             assert max(len(numbers.tables) for numbers in choice.numbers) <= 6
 
 

@@ -106,7 +106,7 @@ def test_one_scaler_serves_many_threads(device):
 def test_a_thousand_dropped_scalers_leave_memory_level(device):
     def held_after_a_thousand(source):
         for index in range(1000):
-            cudascale.Scaler(width=50 + index % 40, height=50 + index // 40)(source)
+            cudascale.Scaler(width=2000 + index, height=2 + index % 7)(source)
         get(source)  # waits for the last kernel
         gc.collect()
         on_gpu = 0 if device == "cpu" else load_cupy().get_default_memory_pool().used_bytes()
