@@ -23,7 +23,7 @@ struct General {
             const float weight = __ldg(weights + k);
             UNROLL for (int r = 0; r < ROWS; r++) {
                 Pixel v;
-                read_pixel<K, In>(work, input, left + k, min(top + warp * ROWS + r, bottom - 1), v);
+                read_pixel<In>(work, input, left + k, min(top + warp * ROWS + r, bottom - 1), v);
                 UNROLL for (int c = 0; c < In::COUNT; c++) sums[r][c] = fmaf(weight, v[In::slot(c)], sums[r][c]);
             }
         }

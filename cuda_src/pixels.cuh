@@ -19,21 +19,27 @@ struct Components {
     }
 };
 
-// An input. The tensor-core kernel unrolls STEPS horizontal steps, and keeps the weights of HELD of them in registers.
-template <class Read, int STEPS_, int HELD_>
-struct Source : Read {
-    static constexpr int STEPS = STEPS_, HELD = HELD_;
-};
-
 using Absent = Components<0, 0, 0, 0, 0, 0>;
 
-// A kind of pass. `Before` acts on source pixels and `After` on filtered ones. DITHERED has a bit for each output.
-// TILES is how many a warp of the tensor-core kernel makes side by side.
-template <class First_, class Second_, class Before_, class After_, class Out_, int DITHERED_, int TILES_>
+// An input, as cudascale/cuda/fusion.py describes it: `Read` lies on its grid, `Side` is brought there by the
+// pass's last Input struct, `Before` acts on the pixel, and COUNT slots are filtered. The tensor-core kernel unrolls
+// STEPS horizontal steps, or counts them at run time if that is 0, and keeps the weights of HELD in registers.
+template <class Read_, class Side_, class Before_, int COUNT_, u32 SLOT_LIST, int STEPS_, int HELD_>
+struct Source {
+    using Read = Read_;
+    using Side = Side_;
+    using Before = Before_;
+    static constexpr int COUNT = COUNT_, STEPS = STEPS_, HELD = HELD_;
+
+    static INLINE constexpr int slot(int c) { return SLOT_LIST >> 4 * c & 15; }
+};
+
+// A kind of pass. `After` acts on filtered pixels, and DITHERED has a bit for each output. TILES is how many a warp
+// of the tensor-core kernel makes side by side.
+template <class First_, class Second_, class After_, class Out_, int DITHERED_, int TILES_>
 struct Kind {
     using First = First_;
     using Second = Second_;
-    using Before = Before_;
     using After = After_;
     using Out = Out_;
     static constexpr int DITHERED = DITHERED_, TILES = TILES_;
@@ -80,20 +86,48 @@ INLINE float sample_value(const Input &input, u32 bits) {
     return __uint_as_float(0x4b000000 | (SOURCE_BYTES == 1 ? bits : bits & input.params.src_storage_max)) - 0x1p23f;
 }
 
-// Source pixel (x, y) of the crop, in its slots. A plane that is too large for a texture has none.
-template <class K, class In>
+// Takes the pixel at (x, y) of the crop from the samples that were read to the values that are filtered.
+template <class In>
+INLINE void prepare(const Work &work, const Input &input, int x, int y, Pixel &v) {
+    using Side = typename In::Side;
+    if constexpr (Side::COUNT > 0) {  // Its tables have one or two taps, which sum to one.
+        const Input &side = work.inputs[INPUTS - 1];
+        const int more_x = side.params.filter_size - 1, more_y = side.filter_size_y - 1;
+        x += input.params.src_left, y += input.params.src_top;
+        const float across = __ldg((const float *)side.params.weights + (x << more_x) + more_x);
+        const float down = __ldg(side.weights_y + (y << more_y) + more_y);
+        const int left = __ldg((const int *)side.params.offsets + x), top = __ldg(side.offsets_y + y);
+        UNROLL for (int c = 0; c < Side::COUNT; c++) {
+            const Strides &strides = side.planes[Side::plane(c)].strides;
+            const u8 *corner = work.origin(side, Side::plane(c)) + top * strides.pitch + left * strides.step;
+            float rows[2];
+            UNROLL for (int j = 0; j < 2; j++) {
+                const u8 *at = corner + j * more_y * strides.pitch + Side::channel(c) * SOURCE_BYTES;
+                const float first = sample_value(side, __ldg((const SourceBits *)at));
+                const float second = sample_value(side, __ldg((const SourceBits *)(at + more_x * strides.step)));
+                rows[j] = fmaf(second - first, across, first);
+            }
+            v[Side::slot(c)] = fmaf(rows[1] - rows[0], down, rows[0]);
+        }
+    }
+    In::Before::apply(work.pass, v);
+}
+
+// Source pixel (x, y) of the crop, ready to filter. A plane that is too large for a texture has none.
+template <class In>
 INLINE void read_pixel(const Work &work, const Input &input, int x, int y, Pixel &v) {
+    using Read = typename In::Read;
     UNROLL for (float &value : v) value = 0;
-    UNROLL for (int c = 0; c < In::COUNT; c++) {
-        const SourcePlane &plane = input.planes[In::plane(c)];
-        const u8 *at = work.origin(input, In::plane(c)) + y * plane.strides.pitch + x * plane.strides.step +
-                       In::channel(c) * SOURCE_BYTES;
-        const CUtexObject texture = input.params.src_tex[In::plane(c)];
+    UNROLL for (int c = 0; c < Read::COUNT; c++) {
+        const SourcePlane &plane = input.planes[Read::plane(c)];
+        const u8 *at = work.origin(input, Read::plane(c)) + y * plane.strides.pitch + x * plane.strides.step +
+                       Read::channel(c) * SOURCE_BYTES;
+        const CUtexObject texture = input.params.src_tex[Read::plane(c)];
         const u32 bits = texture ? texel<SourceBits>(texture, u64(at - plane.texture_base) / SOURCE_BYTES)
                                  : __ldg((const SourceBits *)at);
-        v[In::slot(c)] = sample_value(input, bits);
+        v[Read::slot(c)] = sample_value(input, bits);
     }
-    K::Before::apply(work.pass, v);
+    prepare<In>(work, input, x, y, v);
 }
 
 INLINE u32 to_bfloat(float value) {

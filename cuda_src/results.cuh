@@ -144,7 +144,7 @@ struct Results {
             NO_UNROLL for (int j = 0; j < taps_y; j++) {
                 Pixel row = {}, v;
                 NO_UNROLL for (int i = 0; i < taps_x; i++) {
-                    read_pixel<K, In>(work, input, ((const int *)input.params.offsets)[out_x] + i, input.offsets_y[out_y] + j, v);
+                    read_pixel<In>(work, input, ((const int *)input.params.offsets)[out_x] + i, input.offsets_y[out_y] + j, v);
                     const float weight = ((const float *)input.params.weights)[out_x * taps_x + i];
                     UNROLL for (int slot = 0; slot < SLOTS; slot++) row[slot] = fmaf(weight, v[slot], row[slot]);
                 }

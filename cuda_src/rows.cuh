@@ -19,11 +19,12 @@ constexpr int ROW_THREADS = WARPS * 32 / 16, APART = ROW_THREADS * 16;  // a thr
 
 template <class K, class In>
 struct Rows {
-    static constexpr bool RAW = K::Before::EMPTY;
-    static constexpr int PIXEL = In::STEP * SOURCE_BYTES, WORDS = PIXEL;  // a lane reads four pixels
+    using Read = typename In::Read;
+    static constexpr bool RAW = In::Before::EMPTY;
+    static constexpr int PIXEL = Read::STEP * SOURCE_BYTES, WORDS = PIXEL;  // a lane reads four pixels
     static constexpr int SOURCE_TERMS = !RAW || SOURCE_BYTES == 4 ? TERMS : !SOURCE_IS_FLOAT && WIDE ? 2 : 1;
     // About how many pieces of a row fall to a thread.
-    static constexpr int WANTED = (K::TILES * In::STEPS * PIXEL + 1) / 2, BURST = WANTED < 8 ? WANTED : 8;
+    static constexpr int WANTED = (K::TILES * (In::STEPS ? In::STEPS : 4) * PIXEL + 1) / 2, BURST = WANTED < 8 ? WANTED : 8;
     using Operand = uint2[In::COUNT][SOURCE_TERMS];
 
     // What this thread fetches of one plane. Positions are bytes from its first piece of 16.
@@ -35,21 +36,21 @@ struct Rows {
     const Work &work;
     const Input &input;
     const int left, chunk_bytes;
-    Fetch fetches[In::PLANES];
+    Fetch fetches[Read::PLANES];
     int row, rows_left;            // this thread's next row, and how many rows the block has yet to fetch
     int stage;                     // the offset of the chunk that is filled next
-    u32 to, lines[In::PLANES][2];  // in the first chunk: this thread's first piece; its pixels of rows g and g + 8
+    u32 to, lines[Read::PLANES][2];  // in the first chunk: this thread's first piece; its pixels of rows g and g + 8
 
     // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop has zero weight, so
     // any integer will do there, but floats are zeroed lest one be a NaN.
     INLINE Rows(const Work &work, int index, int left, int pixels, int top, int bottom)
-        : work(work), input(work.inputs[index]), left(left), chunk_bytes(In::PLANES * 16 * work.pass.buffers[index].row_pitch) {
+        : work(work), input(work.inputs[index]), left(left), chunk_bytes(Read::PLANES * 16 * work.pass.buffers[index].row_pitch) {
         const u32 base = shared_base() + work.pass.buffers[index].rows;
         const int line_pitch = work.pass.buffers[index].row_pitch, piece = threadIdx.x % ROW_THREADS * 16;
         const int last_row = input.params.src_height - 1;
         row = top + threadIdx.x / ROW_THREADS, rows_left = bottom - top, stage = 0;
         to = base + (row - top) * line_pitch + piece;
-        UNROLL for (int p = 0; p < In::PLANES; p++) {
+        UNROLL for (int p = 0; p < Read::PLANES; p++) {
             const i64 pitch = input.planes[p].strides.pitch;
             const u8 *origin = work.origin(input, p);
             const auto start = [&](int y) { return origin + left * PIXEL + (input.band_y.reversed ? last_row - y : y) * pitch; };
@@ -88,14 +89,14 @@ struct Rows {
         }
     }
 
-    INLINE int row_bytes(int p) const { return (input.params.src_width - 1) * PIXEL + In::used(p) * SOURCE_BYTES; }
+    INLINE int row_bytes(int p) const { return (input.params.src_width - 1) * PIXEL + Read::used(p) * SOURCE_BYTES; }
 
     INLINE void fetch() {
         if (rows_left > 0) {
             const bool inside = u32(row) < u32(input.params.src_height);
-            UNROLL for (int p = 0; p < In::PLANES; p++) {
+            UNROLL for (int p = 0; p < Read::PLANES; p++) {
                 Fetch &f = fetches[p];
-                const u32 line = to + stage + p * (chunk_bytes / In::PLANES);
+                const u32 line = to + stage + p * (chunk_bytes / Read::PLANES);
                 int rest = 0;
                 if (inside && f.from >= f.lowest) {
                     const u8 *from = f.from;
@@ -144,7 +145,7 @@ struct Rows {
             terms[0] = a / 4 == b / 4 ? __byte_perm(first, HALVES_1024, 0x5050 | a % 4 | b % 4 << 8)
                                       : __byte_perm(first, second, 0x400 | a % 4 | b % 4 << 8) & 0x00ff00ff | HALVES_1024;
         } else {
-            const u32 pair = In::STEP == 1 ? first : __byte_perm(first, second, 0x5410 + a % 2 * 0x22 + b % 2 * 0x2200);
+            const u32 pair = Read::STEP == 1 ? first : __byte_perm(first, second, 0x5410 + a % 2 * 0x22 + b % 2 * 0x2200);
             if constexpr (SOURCE_IS_FLOAT) {
                 terms[0] = pair;
             } else if constexpr (!WIDE) {
@@ -158,26 +159,29 @@ struct Rows {
         if (!SOURCE_IS_FLOAT && !EXCESS) terms[0] = subtract_halves(terms[0], HALVES_1024 + u32(CENTRE) * 0x10001);
     }
 
-    // The lane's four pixels of row g + 8 * half, `step` times 16 pixels on from the byte `column` of a chunk.
-    INLINE void read(int column, int step, int half, Operand &operand) const {
-        alignas(16) u32 words[In::PLANES][WORDS];
-        UNROLL for (int p = 0; p < In::PLANES; p++) load(column + lines[p][half], step * 16 * PIXEL, words[p]);
+    // The lane's four pixels of row g + 8 * half, `step` times 16 pixels on from the byte `column` of the chunk
+    // that is at `stage` and starts at row `top`.
+    INLINE void read(int stage, int top, int column, int step, int half, Operand &operand) const {
+        alignas(16) u32 words[Read::PLANES][WORDS];
+        UNROLL for (int p = 0; p < Read::PLANES; p++) load(stage + column + lines[p][half], step * 16 * PIXEL, words[p]);
         UNROLL for (int pair = 0; pair < 2; pair++) {
             Pixel v[2] = {};
             if constexpr (!RAW) {
                 UNROLL for (int i = 0; i < 2; i++) {
-                    UNROLL for (int c = 0; c < In::COUNT; c++) {
-                        const int byte = ((2 * pair + i) * In::STEP + In::channel(c)) * SOURCE_BYTES;
-                        v[i][In::slot(c)] = sample_value(input, SourceBits(words[In::plane(c)][byte / 4] >> byte % 4 * 8));
+                    UNROLL for (int c = 0; c < Read::COUNT; c++) {
+                        const int byte = ((2 * pair + i) * Read::STEP + Read::channel(c)) * SOURCE_BYTES;
+                        v[i][Read::slot(c)] = sample_value(input, SourceBits(words[Read::plane(c)][byte / 4] >> byte % 4 * 8));
                     }
-                    K::Before::apply(work.pass, v[i]);
+                    const int x = left + u32(column) / PIXEL + 16 * step + threadIdx.x % 4 * 4 + 2 * pair + i;
+                    const int last_row = input.params.src_height - 1, y = max(min(top + 8 * half + int(threadIdx.x % 32 / 4), last_row), 0);
+                    prepare<In>(work, input, min(x, input.params.src_width - 1), input.band_y.reversed ? last_row - y : y, v[i]);
                 }
             }
             UNROLL for (int c = 0; c < In::COUNT; c++) {
                 u32 terms[SOURCE_TERMS];
-                const int sample = 2 * pair * In::STEP + In::channel(c);
+                const int sample = 2 * pair * Read::STEP + Read::channel(c);
                 if constexpr (RAW)
-                    convert(words[In::plane(c)], sample, sample + In::STEP, terms);
+                    convert(words[Read::plane(c)], sample, sample + Read::STEP, terms);
                 else
                     split(v[0][In::slot(c)] * LIFT, v[1][In::slot(c)] * LIFT, terms);
                 UNROLL for (int i = 0; i < SOURCE_TERMS; i++) (pair ? operand[c][i].y : operand[c][i].x) = terms[i];

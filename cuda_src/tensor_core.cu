@@ -23,16 +23,18 @@ struct Filter {
     const Input &input;
     const Buffers &buffers;
     // This warp's share of the horizontal steps. Those past the end of the band have zero weights.
-    const int share = STEPS == MOST_STEPS ? (input.band_x.steps + SPLIT - 1) / SPLIT : STEPS, first_step = warp_part() * share;
+    const int share = share_of(input), first_step = warp_part() * share;
     Fetcher rows;
     int columns[TILES];         // where each tile's window starts in a line
-    Weights held[TILES][HELD];  // the first horizontal steps; any others come from the cache each time
+    Weights held[TILES][HELD + !HELD];  // the first horizontal steps; any others come from the cache each time
     int operands[TILES];        // and its first operand
     Window windows;             // lane i has that of the block's row of tiles i
     Window window;              // of the next row of tiles
     Weights upcoming;           // the next vertical step, fetched early to hide its latency
     int frontier;               // the first row that is not filtered yet
     u32 kept;                   // this lane's place for kept chunks
+
+    static INLINE int share_of(const Input &input) { return STEPS ? STEPS : max((input.band_x.steps + SPLIT - 1) / SPLIT, HELD); }
 
     static INLINE void load(const Band &band, u32 index, Weights &weights) {
         const uint4 *first = band.operands + (index * TERMS * 32 + threadIdx.x % 32);
@@ -56,7 +58,7 @@ struct Filter {
             return make_int2(min(first.start, last.start), max(first.start, last.start) + max(last.end - last.start, 16 * least_steps));
         };
         // Steps beyond a band's own have zero weights, but a float that was never written might be a NaN.
-        const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * SPLIT * max(STEPS, (input.band_x.steps + SPLIT - 1) / SPLIT));
+        const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * SPLIT * share_of(input));
         const int2 y = ends(input.band_y, work.y, min(work.y + work.tile_height, work.height()), 0);
         return Fetcher(work, index, x.x, x.y - x.x, y.x, y.y);
     }
@@ -79,13 +81,13 @@ struct Filter {
         kept = shared_base() + buffers.kept + threadIdx.x / 32 * (buffers.kept_mask + 1) * KEPT_BYTES + threadIdx.x % 32 * 16;
     }
 
-    INLINE void filter_horizontally(int stage, int tile, Chunk &chunk) const {
+    INLINE void filter_horizontally(int stage, int top, int tile, Chunk &chunk) const {
         float sums[COUNT][2][4];
         UNROLL for (int i = 0; i < COUNT * 8; i++) (&sums[0][0][0])[i] = -EXCESS;
         const auto add_step = [&](int step, const Weights &weights) {
             UNROLL for (int half = 0; half < 2; half++) {
                 typename Fetcher::Operand operand;
-                rows.read(stage + columns[tile], step, half, operand);
+                rows.read(stage, top, columns[tile], step, half, operand);
                 UNROLL for (int c = 0; c < COUNT; c++) multiply_add(sums[c][half], weights, operand[c]);
             }
         };
@@ -95,8 +97,8 @@ struct Filter {
             add_step(step, weights);
         };
         UNROLL for (int step = 0; step < HELD; step++) add_step(step, held[tile][step]);
-        if constexpr (STEPS == MOST_STEPS) {
-            _Pragma("unroll 4") for (int step = HELD; step < share; step++) stream_step(step);
+        if constexpr (STEPS == 0) {
+            _Pragma("unroll (Fetcher::RAW ? 4 : 1)") for (int step = HELD; step < share; step++) stream_step(step);
         } else {
             UNROLL for (int step = HELD; step < STEPS; step++) stream_step(step);
         }
@@ -139,7 +141,7 @@ struct Filter {
         const int stage = KEPT ? 0 : rows.advance();
         UNROLL for (int tile = 0; tile < TILES; tile++) {
             Chunk chunk;
-            if (!KEPT) filter_horizontally(stage, tile, chunk);
+            if (!KEPT) filter_horizontally(stage, top, tile, chunk);
             UNROLL for (int i = 0; i < VECTORS; i++) {
                 if (KEPT)
                     (&chunk[0][0])[i] = place[(tile * VECTORS + i) * 32];

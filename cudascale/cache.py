@@ -1,5 +1,6 @@
 """A cache bounded in bytes, for tables whose sizes differ a thousandfold."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -17,6 +18,11 @@ class ByteCache[Value: Sized]:
     def __init__(self, make: Callable[..., Value], limit: int) -> None:
         self._make, self._room = make, limit
         self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._renew_lock()
+        if hasattr(os, "register_at_fork"):  # A data loader may fork while another thread holds the lock.
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
         self._lock = threading.Lock()
 
     def __call__(self, *key: Hashable) -> Value:

@@ -64,13 +64,13 @@ class Job:
             return [cpu.Program(*part) for part in self.parts]
         from cudascale import cuda
 
-        return [cuda.Program(*part, self.device) for part in self.parts]
+        return [cuda.Program.prepare(*part, self.device) for part in self.parts]
 
     def describe(self) -> str:
         if self.device == HOST:
             executor = "cpu"
         else:
-            executor = ", ".join(dict.fromkeys(name for program in self.programs for name in program.kernel_names))
+            executor = ", ".join(dict.fromkeys(program.choice.variant.kernel for program in self.programs))
             executor += f" kernel on cuda:{self.device}"
         return f"{self.parts[0].plan.describe()}\nrun by the {executor}"
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
-from cudascale.plan import Picture
 
 
 class Samples(NamedTuple):
@@ -44,14 +43,3 @@ def group_planes(layout: Layout, components: Sequence[int], pixel_format: PixelF
                 continue
         planes.append(Plane(samples, (member,), (0,)))
     return tuple(planes)
-
-
-def scratch_layout(picture: Picture) -> tuple[Layout, int]:
-    """One planar picture in one buffer with aligned rows, and that buffer's size in bytes."""
-    size, total, components = SAMPLE_BYTES[picture.format.sample], 0, []
-    for index in range(len(picture.format.components)):
-        width, height = picture.format.component_size(index, picture.width, picture.height)
-        pitch = -(-width * size // 64) * 64
-        components.append(Samples(0, total, size, pitch, 0))
-        total += pitch * height
-    return Layout(1, tuple(components)), total

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from itertools import chain
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
 from cudascale import arrays
-from cudascale.arrays import KINDS, TORCH, Meta
+from cudascale.arrays import CUPY, KINDS, TORCH, Kind, Meta
 from cudascale.cuda.ragged import Items, RaggedProgram
 from cudascale.cuda.tiling import MAX_BANDED_STEP
 from cudascale.formats import SAMPLE_BYTES
@@ -20,6 +21,12 @@ from cudascale.options import Options
 from cudascale.plan import Plan, make_plan
 from cudascale.tags import Color
 
+# An array's address, device, type, shape and strides. Mapping these is several times as quick as probing each array.
+_GETTERS: dict[Kind, list[Callable[[Any], Any]]] = {
+    CUPY: [attrgetter(name) for name in ("data.ptr", "data.device_id", "dtype", "shape", "strides")],
+    TORCH: [methodcaller("data_ptr"), *map(attrgetter, ("device", "dtype", "shape")), methodcaller("stride")],
+}
+
 
 def bind_list(options: Options, sources: Sequence[Any], crops: np.ndarray, out: Any) -> Callable[..., object] | None:
     """A program that fills `out` from single pictures, each with a row of `crops` (NaN for none).
@@ -27,10 +34,9 @@ def bind_list(options: Options, sources: Sequence[Any], crops: np.ndarray, out: 
     None means that the list must go item by item, which is also where any fault in it is reported.
     """
     kind, count, framing = KINDS[type(sources[0])], len(sources), options.framing
-    addresses, keys = zip(*map(kind.probe, sources), strict=True)
-    _, devices, dtypes, shapes, strides = zip(*keys, strict=True)
-    first, (out_address, out_key) = arrays.spell_out(keys[0]), arrays.probe(out)
-    if len({*devices}) > 1 or len({*dtypes}) > 1 or len({*map(len, shapes)}) > 1:
+    addresses, devices, dtypes, shapes, strides = (list(map(getter, sources)) for getter in _GETTERS[kind])
+    first, (out_address, out_key) = arrays.meta_of(sources[0]), arrays.probe(out)
+    if devices.count(devices[0]) < count or dtypes.count(dtypes[0]) < count or len({*map(len, shapes)}) > 1:
         return None
     size, model = SAMPLE_BYTES[first.sample], Axes.of(first, options.layout)
     address = np.array(addresses)

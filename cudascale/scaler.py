@@ -2,7 +2,6 @@
 
 import math
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -47,7 +46,6 @@ class Scaler:
         self._stream = stream
         self._options = self._parse(**options if self._crops is None else options | {"crop": None})
         self._jobs: dict[Any, Job] = {}
-        self._lock = threading.Lock()
         self._pinned: dict[int, object] = {}  # what captured graphs point at, by id
 
     def __call__(self, source: Any, *, out: Any = None, stream: Any = None) -> Any:
@@ -80,10 +78,9 @@ class Scaler:
             source, color, out, crop = key
             target = None if out is None else Operand.spelt_out(out)
             job = Job(self._options._replace(crop=crop), Operand.spelt_out(source), color or Color(), target)
-            with self._lock:
-                if len(self._jobs) >= _JOBS_KEPT:
-                    del self._jobs[next(iter(self._jobs))]
-                self._jobs[key] = job
+            self._jobs[key] = job
+            for oldest in list(self._jobs)[:-_JOBS_KEPT]:  # Each of these steps is atomic, so threads need no lock.
+                self._jobs.pop(oldest, None)
         return job
 
     def _job_for(self, source: Any, crop: Crop | None) -> Job:

@@ -5,7 +5,7 @@ from ctypes import addressof
 from typing import Any, NamedTuple
 
 from cudascale.cuda import tables
-from cudascale.cuda.choice import Choice
+from cudascale.cuda.choice import Choice, Memory, Source
 from cudascale.cuda.params import sized_structs
 from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES
@@ -53,10 +53,16 @@ class Block:
 
     def _fill_pass(self, p: int, record: Any) -> None:
         choice = self.choice
-        one, tile, numbers = choice.stage.passes[p], choice.tiling.passes[p], choice.numbers[p]
-        for i in range(len(one.inputs)):
-            self._fill_input(p, i, record)
-        for index, plane in enumerate(choice.writes[p].planes):
+        route, tile = choice.routes[p], choice.tiling.passes[p]
+        one, numbers = route.plan, route.numbers
+        for source, input_record in zip(route.sources, record.inputs, strict=False):
+            self._fill_input(source, route.target, input_record, textured=choice.variant.kernel == "general")
+            for _, _, step, pitch, stride in (plane.samples for plane in source.memory.planes):
+                self.misalignment |= 4 * math.gcd(step, 4) - 1 if tile.shape.tiles else 0
+                self.strides |= pitch | stride | source.read.left * step
+        if route.side:
+            self._fill_input(route.side, route.target, record.inputs[-1], textured=False)
+        for index, plane in enumerate(route.target.planes):
             record.target[index] = plane.samples[2:]
             self.writes.append(Address(self._word(record.inputs[0].params.dst) + index, *plane.samples[:2]))
         for index, output in enumerate(one.outputs):
@@ -72,28 +78,26 @@ class Block:
             record.first_block[late] = self.struct.blocks_per_item[late]
             self.struct.blocks_per_item[late] += record.blocks_x * -(-one.inputs[0].y.outputs // height)
 
-    def _fill_input(self, p: int, i: int, pass_record: Any) -> None:
-        choice, record = self.choice, pass_record.inputs[i]
-        read, source, params = choice.stage.passes[p].inputs[i], choice.stage.source, record.params
-        for axis in choice.tables[p][i]:
-            axis.fill(record)
+    def _fill_input(self, origin: Source, target: Memory, record: Any, *, textured: bool) -> None:
+        choice, read, source, params = self.choice, origin.read, self.choice.stage.source, record.params
+        origin.x.fill(record)
+        origin.y.fill(record)
         size = read.x.outputs, read.y.outputs
         params.dst_width, params.dst_height = size[::-1] if choice.stage.transposed else size
-        params.dst_pitch = choice.writes[p].planes[0].samples.pitch  # Kernels use each plane's own, in `target`.
+        params.dst_pitch = target.planes[0].samples.pitch  # Kernels use each plane's own, in `target`.
         params.src_left, params.src_top, params.param = read.left, read.top, _PARAM_UNSET
         params.mpeg_range = source.color.name("range") == "limited"
         params.src_depth, params.src_storage_max = source.format.depth, source.format.storage_max
-        for index, plane in enumerate(choice.reads[p][i].planes):
+        for index, plane in enumerate(origin.memory.planes):
             buffer, offset, step, pitch, stride = plane.samples
             record.planes[index].strides = step, pitch, stride
             data = self._word(record.planes[index])  # texture_base follows it
             self.reads.append(Address(data, buffer, offset))
-            if choice.variant.kernel == "tensor-core":
-                self.misalignment |= 4 * math.gcd(step, 4) - 1
-                self.strides |= pitch | stride | read.left * step
-            else:
+            if textured:
                 handle = self._word(params.src_tex) + index
-                self.textures.append(TextureWords(handle, data + 1, buffer, *self._extent(plane, read.components[0])))
+                self.textures.append(
+                    TextureWords(handle, data + 1, buffer, *self._extent(plane, origin.memory.components[0]))
+                )
 
     def _extent(self, plane: Plane, component: int) -> tuple[int, int]:
         picture, (_, offset, *strides) = self.choice.stage.source, plane.samples

@@ -1,4 +1,4 @@
-"""Decides how a stage runs: which kernel, in which variant, with which tables and tiles. It needs no GPU."""
+"""Decides how a plan runs: which kernel, in which variant, with which tables and tiles. It needs no GPU."""
 
 import math
 from collections.abc import Sequence
@@ -6,107 +6,91 @@ from typing import NamedTuple
 
 from cudascale.cuda import tiling
 from cudascale.cuda.bands import Role
-from cudascale.cuda.fusion import Before
+from cudascale.cuda.fusion import Feed, fuse
 from cudascale.cuda.tables import AxisTables, axis_tables
 from cudascale.cuda.tiling import Limits, Read, Task, Tiling
-from cudascale.cuda.variant import Numbers, Variant, components_type, pixel_step, sample_macros, steps_type
-from cudascale.formats import SAMPLE_BYTES
+from cudascale.cuda.variant import Numbers, Variant, components_type, digits, pixel_step, sample_macros, steps_type
+from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.layout import Layout, Plane, group_planes
-from cudascale.plan import Input, Stage
+from cudascale.plan import Input, Pass, Plan
 from cudascale.steps import Snap
 
 
-class Planes(NamedTuple):
-    """The memory behind some components. `step` is as `pixel_step` gives it."""
+class Memory(NamedTuple):
+    """Where some components are stored. `step` is as `pixel_step` gives it."""
 
+    components: tuple[int, ...]
     planes: tuple[Plane, ...]
     step: int
 
-    @property
-    def components(self) -> int:
-        return sum(len(plane.members) for plane in self.planes)
+    @classmethod
+    def of(cls, layout: Layout, components: tuple[int, ...], pixel_format: PixelFormat) -> "Memory":
+        planes = group_planes(layout, components, pixel_format)
+        return cls(components, planes, pixel_step(planes, pixel_format))
+
+
+class Source(NamedTuple):
+    """What one `Input` struct is filled from."""
+
+    read: Input
+    memory: Memory
+    x: AxisTables
+    y: AxisTables
+
+
+class Route(NamedTuple):
+    """A pass with its memory and tables, and its steps spelt as types."""
+
+    plan: Pass
+    sources: list[Source]
+    side: Source | None
+    target: Memory
+    numbers: Numbers
+    source_types: list[str]
+    after_type: str
 
 
 class Choice:
     def __init__(
-        self,
-        stage: Stage,
-        befores: Sequence[Before],
-        source: Layout,
-        target: Layout,
-        limits: Limits,
-        device: int,
-        *,
-        any_ratio: bool = False,
+        self, plan: Plan, source: Layout, target: Layout, limits: Limits, device: int, *, any_ratio: bool = False
     ) -> None:
-        """With `any_ratio`, the precision also suits other tables than the stage's own."""
+        """With `any_ratio`, the precision also suits other tables than the plan's own."""
+        stage, feeds = fuse(plan)
         self.stage, self.batch, self.limits, self.device = stage, source.batch, limits, device
-        formats = stage.source.format, stage.target.format
-
-        def planes(layout: Layout, components: tuple[int, ...], side: int) -> Planes:
-            grouped = group_planes(layout, components, formats[side])
-            return Planes(grouped, pixel_step(grouped, formats[side]))
-
-        self.reads = [[planes(source, read.components, 0) for read in one.inputs] for one in stage.passes]
-        self.writes = [planes(target, one.components, 1) for one in stage.passes]
-        self.numbers = [Numbers([], []) for _ in stage.passes]
-        self._steps = [
-            f"{steps_type(before, numbers)}, {steps_type(one.steps, numbers)}"
-            for one, before, numbers in zip(stage.passes, befores, self.numbers, strict=True)
-        ]
-        inputs = [read for one in stage.passes for read in one.inputs]
-        banded = limits.tensor_cores and all(read.step for reads in self.reads for read in reads)
-        banded = (
-            banded and max(abs(axis.step) for read in inputs for axis in (read.x, read.y)) <= tiling.MAX_BANDED_STEP
-        )
-        self.terms = tiling.terms_needed(*formats, stage.passes, any(befores), any_ratio) if banded else 0
-        self.tables = [
-            [(self.table_for(read, 0), self.table_for(read, 1)) for read in one.inputs] for one in stage.passes
-        ]
-        self.settle(
-            [[self.demand(p, i, x, y) for i, (x, y) in enumerate(pair)] for p, pair in enumerate(self.tables)]
-            if banded
-            else None
-        )
+        self._prepared = len(plan.stages) > 1
+        memories = [[Memory.of(source, feed.components, stage.source.format) for feed in each] for each in feeds]
+        steepest = max(abs(axis.step) for one in stage.passes for read in one.inputs for axis in (read.x, read.y))
+        self.terms = 0
+        if (
+            limits.tensor_cores
+            and steepest <= tiling.MAX_BANDED_STEP
+            and all(m.step for each in memories for m in each)
+        ):
+            self.terms = tiling.terms_needed(
+                stage.source.format, stage.target.format, stage.passes, self._prepared, any_ratio
+            )
+        self.routes = [self._route(*each, source, target) for each in zip(stage.passes, feeds, memories, strict=True)]
+        self.settle()
 
     def table_for(self, read: Input, vertical: int) -> AxisTables:
         role = Role(bool(vertical), vertical == self.stage.transposed, self.terms)
         return axis_tables(read.y if vertical else read.x, role, self.device)
 
-    def demand(self, p: int, i: int, x: AxisTables, y: AxisTables) -> Read:
-        """What input `i` of pass `p` asks of the tensor-core kernel with these tables."""
-        assert x.band
-        assert y.band
-        memory = self.reads[p][i]
-        pixel_bytes = memory.step * SAMPLE_BYTES[self.stage.source.format.sample]
-        return Read(
-            memory.components, len(memory.planes), pixel_bytes, abs(x.axis.step), x.band.steps, y.band.shared_steps
-        )
-
-    def settle(self, demands: Sequence[Sequence[Read]] | None) -> None:
-        """Sets `tiling`, `variant` and `kinds`: for the tensor-core kernel if these demands fit it."""
+    def settle(self, **demands: float) -> None:
+        """Sets `tiling`, `variant` and `kinds`. `demands` replace the fields of each `Read` that the tables imply."""
         stage, banded = self.stage, None
-        if demands:
-            tasks = []
-            for one, reads, out in zip(stage.passes, demands, self.writes, strict=True):
-                dense = out.components == len(out.planes) * out.step
-                pixel_bytes = dense * out.step * SAMPLE_BYTES[stage.target.format.sample]
-                gathered = stage.transposed * (2 if pixel_bytes < 4 and not stage.source.format.is_float else 1)
-                size = one.inputs[0].x.outputs, one.inputs[0].y.outputs
-                tasks.append(Task(tuple(reads), *size, len(out.planes), pixel_bytes, gathered))
+        if self.terms:
+            tasks = [self._task(route, demands) for route in self.routes]
             # Partial sums in single halves would be too coarse for Snap to make a flat picture flat again.
             may_split = self.terms > 1 or not any(isinstance(step, Snap) for one in stage.passes for step in one.steps)
             for split in dict.fromkeys([tiling.warps_per_tile(tasks, self.terms) if may_split else 1, 1]):
                 banded = banded or tiling.tile_tensor_core(tasks, self.terms, split, self.batch, self.limits)
         self.tiling: Tiling = banded or tiling.tile_general(stage.passes, self.batch, self.limits)
-        kinds = [self._kind(p, banded is not None) for p in range(len(stage.passes))]
+        kinds = [self._kind(route, tile.shape) for route, tile in zip(self.routes, self.tiling.passes, strict=True)]
         distinct = list(dict.fromkeys(kinds))
         self.kinds = [distinct.index(kind) for kind in kinds]
-        self.counts = (
-            len(kinds),
-            max(map(len, self.reads)),
-            max(len(numbers.constants) for numbers in self.numbers) or 1,
-        )
+        inputs = max(len(route.sources) + bool(route.side) for route in self.routes)
+        self.counts = len(kinds), inputs, max(len(route.numbers.constants) for route in self.routes) or 1
         macros: dict[str, int | str] = {
             **sample_macros(stage.source.format, stage.target.format),
             **dict(zip(("PASSES", "INPUTS", "CONSTANTS"), self.counts, strict=True)),
@@ -118,24 +102,62 @@ class Choice:
             "WARPS": self.tiling.threads // 32,
         }
         if banded:
-            source = stage.source.format
-            macros |= {"SOURCE_DEPTH": source.depth, "SOURCE_SHIFT": source.shift, "TERMS": self.terms}
-            macros |= {
-                "REGISTERS": banded.registers,
-                "STAGES": banded.stages,
-                "SPLIT": banded.split,
-                "MOST_STEPS": tiling.STEP_CLASSES[-1],
-                "ALIGNED": True,
-            }
+            macros |= {"SOURCE_DEPTH": stage.source.format.depth, "SOURCE_SHIFT": stage.source.format.shift}
+            macros |= {"TERMS": self.terms, "REGISTERS": banded.registers, "STAGES": banded.stages}
+            macros |= {"SPLIT": banded.split, "ALIGNED": True}
         self.variant = Variant("tensor-core" if banded else "general", tuple(macros.items()))
 
-    def _kind(self, p: int, banded: bool) -> str:
-        one, tile = self.stage.passes[p], self.tiling.passes[p]
+    def _route(
+        self, one: Pass, feeds: Sequence[Feed], memories: Sequence[Memory], source: Layout, target: Layout
+    ) -> Route:
+        numbers, sources, side, types = Numbers([], []), [], None, []
+        for read, feed, memory in zip(one.inputs, feeds, memories, strict=True):
+            sources.append(Source(read, memory, self.table_for(read, 0), self.table_for(read, 1)))
+            side_type = "Absent"
+            if feed.side:
+                plain = (
+                    axis_tables(axis, Role(vertical, False, 0), self.device)
+                    for vertical, axis in ((False, feed.side.x), (True, feed.side.y))
+                )
+                side = Source(feed.side, Memory.of(source, feed.side.components, self.stage.source.format), *plain)
+                side_type = components_type(side.memory.planes, 0, feed.side.components)
+            types.append(
+                f"{side_type}, {steps_type(feed.before, numbers)}, {len(read.components)}, {digits(read.components)}"
+            )
+        written = Memory.of(target, one.components, self.stage.target.format)
+        return Route(one, sources, side, written, numbers, types, steps_type(one.steps, numbers))
+
+    def _task(self, route: Route, demands: dict) -> Task:
+        stage, out, reads = self.stage, route.target, []
+        for read, memory, x, y in route.sources:
+            assert x.band
+            assert y.band
+            pixel_bytes = memory.step * SAMPLE_BYTES[stage.source.format.sample]
+            own = Read(
+                len(read.components),
+                len(memory.planes),
+                pixel_bytes,
+                abs(read.x.step),
+                x.band.steps,
+                y.band.shared_steps,
+            )
+            reads.append(own._replace(**demands) if demands else own)
+        dense = len(out.components) == len(out.planes) * out.step
+        pixel_bytes = dense * out.step * SAMPLE_BYTES[stage.target.format.sample]
+        gathered = stage.transposed * (2 if pixel_bytes < 4 and not stage.source.format.is_float else 1)
+        return Task(
+            tuple(reads), read.x.outputs, read.y.outputs, len(out.planes), pixel_bytes, gathered, self._prepared
+        )
+
+    def _kind(self, route: Route, shape: tiling.WarpShape) -> str:
         # The general kernel goes by strides, so a step in its type would only multiply its variants.
-        reads = [
-            f"Source<{components_type(memory.planes, memory.step * banded, read.components)}, {steps}, {held}>"
-            for memory, read, (steps, held) in zip(self.reads[p], one.inputs, tile.shape.steps_and_held, strict=False)
-        ]
-        out = components_type(self.writes[p].planes, self.writes[p].step * banded, range(len(one.components)))
-        dithered = sum(output.dithered << index for index, output in enumerate(one.outputs))
-        return f"Kind<{', '.join([*reads, 'Absent'][:2])}, {self._steps[p]}, {out}, {dithered}, {tile.shape.tiles}>"
+        banded, out = bool(shape.tiles), route.target
+        sources = []
+        for (_, memory, _, _), rest, (steps, held) in zip(
+            route.sources, route.source_types, shape.steps_and_held, strict=False
+        ):
+            read = components_type(memory.planes, memory.step * banded, memory.components)
+            sources.append(f"Source<{read}, {rest}, {steps}, {held}>")
+        written = components_type(out.planes, out.step * banded, range(len(out.components)))
+        dithered = sum(output.dithered << index for index, output in enumerate(route.plan.outputs))
+        return f"Kind<{', '.join([*sources, 'Absent'][:2])}, {route.after_type}, {written}, {dithered}, {shape.tiles}>"

@@ -1,33 +1,45 @@
-"""Folds a first stage that only changes each pixel into the second, which then needs no picture in between."""
+"""Folds a plan's first stage into the way that the second reads its pixels, so that no picture lies between them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from cudascale.plan import Pass, Plan, Stage
+from cudascale.plan import Input, Pass, Plan, Stage
 from cudascale.steps import SLOTS, Affine, Step
 
-Before = tuple[Step, ...]
+
+class Feed(NamedTuple):
+    """How the pixels that an input filters are made: from these source components, which share its grid.
+
+    `side` has any others, with the tables of up to two taps that bring them to it. `before` then acts on each pixel.
+    """
+
+    components: tuple[int, ...]
+    side: Input | None = None
+    before: tuple[Step, ...] = ()
 
 
-def fused_stages(plan: Plan) -> list[tuple[Stage, list[Before]]]:
-    """Each stage to launch, with the steps that each of its passes applies to source pixels as it reads them."""
+def fuse(plan: Plan) -> tuple[Stage, list[list[Feed]]]:
+    """The one stage to launch, and a feed for each input of each of its passes."""
     first, last = plan.stages[0], plan.stages[-1]
-    if first is not last and first.source.format.subsampling == (1, 1):
-        befores = list(_befores(first, last))
-        if len(befores) == len(last.passes):
-            return [(last._replace(source=first.source), befores)]
-    return [(stage, [()] * len(stage.passes)) for stage in plan.stages]
+    feeds = [
+        [Feed(read.components) if first is last else _feed(first, read) for read in one.inputs] for one in last.passes
+    ]
+    return last._replace(source=first.source), feeds
 
 
-def _befores(first: Stage, last: Stage) -> Iterator[Before]:
-    """Stops short if a pass would need other components than it filters, as gray that becomes RGB does."""
-    for one in last.passes:
-        (read,) = one.inputs
-        makers = [maker for maker in first.passes if set(maker.components) & set(read.components)]
-        if {component for maker in makers for component in maker.inputs[0].components} != set(read.components):
-            return
-        yield tuple(step for maker in makers for step in _in_place(maker, len(makers) > 1))
+def _feed(first: Stage, read: Input) -> Feed:
+    makers = [maker for maker in first.passes if set(maker.components) & set(read.components)]
+    grid, components, side = first.target.format.factors(read.components[0]), set[int](), None
+    for source in (source for maker in makers for source in maker.inputs):
+        if first.source.format.factors(source.components[0]) == grid:
+            components.update(source.components)
+        else:
+            side = source
+    return Feed(
+        tuple(sorted(components)), side, tuple(step for maker in makers for step in _in_place(maker, len(makers) > 1))
+    )
 
 
 def _in_place(maker: Pass, shares_the_pixel: bool) -> Iterator[Step]:
@@ -38,5 +50,6 @@ def _in_place(maker: Pass, shares_the_pixel: bool) -> Iterator[Step]:
             matrix = np.zeros((SLOTS, SLOTS + 1))
             matrix[list(maker.components) if index == len(maker.steps) - 1 else slice(None)] = step.matrix
             matrix[others, others] = 1
-            step = Affine(matrix)
-        yield step
+            yield Affine(matrix)
+        else:
+            yield step

@@ -1,43 +1,78 @@
-"""A plan made ready for one GPU."""
+"""A plan made ready for one GPU. A call is one launch, which writes its addresses into a ready-made block."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cudascale.cuda import runtime
+from cudascale.cuda.block import Block
 from cudascale.cuda.choice import Choice
-from cudascale.cuda.fusion import fused_stages
-from cudascale.cuda.launch import Launch
-from cudascale.layout import Layout, scratch_layout
+from cudascale.errors import InvalidValueError
+from cudascale.formats import SAMPLE_BYTES
+from cudascale.layout import Layout
 from cudascale.plan import Plan
 
 
 class Program:
-    """Runs a plan on a whole batch in one launch, or a picture at a time if there is a picture between two stages."""
+    def __init__(self, choice: Choice) -> None:
+        self.choice, self.block = choice, Block(choice)
+        self._source_bytes, self._target_bytes = (SAMPLE_BYTES[side.format.sample] for side in choice.stage[:2])
+        self._grid, self._threads, self._shared = (
+            (self.block.blocks,),
+            (choice.tiling.threads,),
+            choice.tiling.shared_bytes,
+        )
+        self._kernels: dict[bool, Any] = {}
+        self._spare: list[tuple[tuple[np.ndarray], memoryview]] = []  # copies of the block that no thread is using
+        runtime.finish_uploads(choice.device)
 
-    def __init__(self, plan: Plan, source: Layout, target: Layout, device: int) -> None:
-        stages, layouts = fused_stages(plan), [source, target]
-        self._source, self._target, self._scratch_bytes = source, target, 0
-        if len(stages) > 1:
-            between, self._scratch_bytes = scratch_layout(stages[0][0].target)
-            layouts = [source._replace(batch=1), between, target._replace(batch=1)]
-        limits = runtime.limits(device)
-        self.launches = [
-            Launch(Choice(*stage, layouts[i], layouts[i + 1], limits, device)) for i, stage in enumerate(stages)
-        ]
-        self.kernel_names = [launch.choice.variant.kernel for launch in self.launches]
+    @classmethod
+    def prepare(cls, plan: Plan, source: Layout, target: Layout, device: int) -> "Program":
+        return cls(Choice(plan, source, target, runtime.limits(device), device))
 
     def __call__(self, source: Sequence[int], target: Sequence[int], stream: Any, capturing: bool) -> object:
-        """Enqueues the work on the current device, and returns whatever a graph must keep alive besides `self`."""
-        if not self._scratch_bytes:
-            return self.launches[0](source, target, stream)
-        (first, second), used = self.launches, []
-        with runtime.scratch(self._scratch_bytes, stream, capturing) as between:
-            for n in range(self._source.batch):
-                used.append(first(_item(source, self._source, n), (between,), stream))
-                used.append(second((between,), _item(target, self._target, n), stream))
+        """Enqueues the work on the current device, and returns what must outlive it besides `self`."""
+        try:
+            arguments, words = copy = self._spare.pop()
+        except IndexError:
+            arguments, words = copy = self._copy_block()
+        block, read, written = self.block, 0, 0
+        for word, buffer, offset in block.reads:
+            words[word] = address = source[buffer] + offset
+            read |= address
+        for word, buffer, offset in block.writes:
+            words[word] = address = target[buffer] + offset
+            written |= address
+        if read % self._source_bytes or written % self._target_bytes:
+            raise InvalidValueError("an array's address is not a multiple of its sample size; pass a copy")
+        textures = self._bind_textures(source, words) if block.textures else None
+        aligned = not (read | block.strides) & block.misalignment
+        if (kernel := self._kernels.get(aligned)) is None:
+            variant = self.choice.variant if aligned else self.choice.variant.having(ALIGNED=False)
+            kernel = self._kernels[aligned] = runtime.kernel(variant, self.choice.device)
+        kernel(self._grid, self._threads, arguments, shared_mem=self._shared, stream=stream)
+        self._spare.append(copy)
+        return textures
+
+    def run_ragged(self, items: int, stream: Any) -> None:
+        """Launches with each item's inputs taken from an array of them at the device address `items`."""
+        arguments, words = self._copy_block()
+        words[type(self.block.struct).items.offset // 8] = items
+        kernel = runtime.kernel(self.choice.variant.having(RAGGED=True, ALIGNED=False), self.choice.device)
+        kernel(self._grid, self._threads, arguments, shared_mem=self._shared, stream=stream)
+
+    def _copy_block(self) -> tuple[tuple[np.ndarray], memoryview]:
+        raw = bytearray(self.block.struct)
+        # CuPy inspects every field of an argument at each launch, which takes ten times as long as the launch itself.
+        return (np.frombuffer(raw, f"V{len(raw)}"),), memoryview(raw).cast("Q")
+
+    def _bind_textures(self, source: Sequence[int], words: memoryview) -> list[object]:
+        used: list[object] = []
+        for handle, base, buffer, start, end in self.block.textures:
+            found = runtime.texture(
+                self.choice.device, source[buffer] + start, source[buffer] + end, self._source_bytes
+            )
+            words[handle], words[base] = (found.handle, found.base) if found else (0, 0)
+            used.append(found)
         return used
-
-
-def _item(addresses: Sequence[int], layout: Layout, n: int) -> list[int]:
-    strides = {samples.buffer: samples.stride for samples in layout.components}
-    return [address + n * strides.get(buffer, 0) for buffer, address in enumerate(addresses)]

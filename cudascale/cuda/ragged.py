@@ -15,9 +15,8 @@ import numpy as np
 
 from cudascale.cuda import runtime, streams
 from cudascale.cuda.choice import Choice
-from cudascale.cuda.fusion import fused_stages
-from cudascale.cuda.launch import Launch
 from cudascale.cuda.params import INPUT, Input
+from cudascale.cuda.program import Program
 from cudascale.cuda.tables import AxisTables
 from cudascale.devices import load_cupy
 from cudascale.layout import Layout
@@ -74,17 +73,17 @@ class _Shelf:
 
 class RaggedProgram:
     def __init__(self, model: Plan, source: Layout, target: Layout, device: int, constant_bars: bool) -> None:
-        (stage, befores), *others = fused_stages(model)
-        stage, source = stage._replace(constant_bars=constant_bars), source._replace(batch=target.batch)
-        self._model = Choice(stage, befores, source, target, runtime.limits(device), device, any_ratio=True)
-        self._usable = bool(self._model.terms) and not others
+        model = model._replace(stages=(*model.stages[:-1], model.stages[-1]._replace(constant_bars=constant_bars)))
+        self._model = Choice(
+            model, source._replace(batch=target.batch), target, runtime.limits(device), device, any_ratio=True
+        )
         self._shelves = _Shelf(), _Shelf()
-        self._launches: dict[tuple[float, ...], tuple[Launch, np.ndarray]] = {}
+        self._launches: dict[tuple[float, ...], tuple[Program, np.ndarray]] = {}
         self._lock = threading.Lock()
 
     def bind(self, items: Items) -> Callable[..., object] | None:
         """A program for these items; None if one of them is beyond the tensor-core kernel."""
-        if not self._usable:
+        if not self._model.terms:
             return None
         with self._lock:
             if sum(shelf.nbytes for shelf in self._shelves) > _TABLE_BYTES:
@@ -98,14 +97,14 @@ class RaggedProgram:
             launch, common = self._launch(math.ceil(4 * step) / 4, int(steps), int(down.demands[y, 2].max()))
         if launch.choice.variant.kernel != "tensor-core":
             return None
-        model = self._model
         inputs = ((across.fields[x] | down.fields[y])[:, None] | common).view(INPUT)[..., 0]
         inputs["params"]["src_left"] = (items.origins[0] + across.demands[x, 3])[:, None]
         inputs["params"]["src_top"] = (items.origins[1] + down.demands[y, 3])[:, None]
-        for p, one in enumerate(model.stage.passes):
-            for index, plane in enumerate(model.reads[p][0].planes):
+        for p, route in enumerate(self._model.routes):
+            memory = route.sources[0].memory
+            for index, plane in enumerate(memory.planes):
                 planes = inputs["planes"][:, p, index]
-                planes["data"] = items.addresses + one.inputs[0].components[plane.members[0]] * items.channel_strides
+                planes["data"] = items.addresses + memory.components[plane.members[0]] * items.channel_strides
                 planes["strides"]["pitch"] = items.pitches
         return lambda _, target, stream, capturing: (self._run(launch, inputs, target[0], stream, capturing), shelves)
 
@@ -113,21 +112,20 @@ class RaggedProgram:
         read = items.plan(item).stages[-1].passes[0].inputs[0]
         return self._model.table_for(read, vertical), (read.left, read.top)[vertical] - items.origins[vertical][item]
 
-    def _launch(self, step: float, steps: int, shared_steps: int) -> tuple[Launch, np.ndarray]:
+    def _launch(self, step: float, steps: int, shared_steps: int) -> tuple[Program, np.ndarray]:
         """A launch with room for these demands, and each of its passes' inputs without the model's tables."""
         if (found := self._launches.get((step, steps, shared_steps))) is None:
             choice = copy.copy(self._model)
-            reads = (choice.demand(p, 0, *tables[0]) for p, tables in enumerate(choice.tables))
-            choice.settle([[read._replace(step=step, steps=steps, shared_steps=shared_steps)] for read in reads])
-            launch = Launch(choice)
-            pairs = zip(launch.block.struct.passes, choice.tables, strict=True)
-            common = np.array([np.frombuffer(one.inputs[0], np.uint64) ^ _fields(*tables[0]) for one, tables in pairs])
+            choice.settle(step=step, steps=steps, shared_steps=shared_steps)
+            launch = Program(choice)
+            pairs = zip(launch.block.struct.passes, (route.sources[0] for route in choice.routes), strict=True)
+            common = np.array([np.frombuffer(one.inputs[0], np.uint64) ^ _fields(own.x, own.y) for one, own in pairs])
             found = self._launches[step, steps, shared_steps] = launch, common
         return found
 
-    def _run(self, launch: Launch, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
+    def _run(self, launch: Program, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
         cuda, choice = load_cupy().cuda, launch.choice
-        for p, out in enumerate(choice.writes):
+        for p, out in enumerate(route.target for route in choice.routes):
             inputs["params"]["dst"][:, p, : len(out.planes)] = [target + plane.samples.offset for plane in out.planes]
         staged = cuda.alloc_pinned_memory(inputs.nbytes)
         np.frombuffer(staged, np.uint8, inputs.nbytes)[:] = inputs.view(np.uint8).ravel()

@@ -14,8 +14,8 @@ from cudascale.steps import SLOTS, Affine, Snap
 MAX_BANDED_STEP = 200
 
 # A tile's horizontal steps are rounded up to one of these, which is all that a size contributes to a kernel variant.
-# The last stands for any more, which the kernel counts at run time.
-STEP_CLASSES = (1, 2, 3, 4, 6, 8, 10, 12, 13)
+# Beyond them, 0 has the kernel count at run time.
+STEP_CLASSES = (1, 2, 3, 4, 6, 8, 10, 12)
 
 _REGISTERS = 65536  # of a processor
 _DRIVER_SHARED_BYTES = 1024  # of each block
@@ -54,6 +54,7 @@ class Task(NamedTuple):
     planes: int
     pixel_bytes: int  # 0 unless the result's planes are dense
     gathered: int  # how many transposed tiles leave together; 0 when not transposed
+    prepared: bool  # whether source pixels go through steps, which are too long to unroll
 
 
 class WarpShape(NamedTuple):
@@ -127,7 +128,7 @@ def tile_tensor_core(tasks: Sequence[Task], terms: int, split: int, batch: int, 
     """None if even one tile's rows do not fit in shared memory."""
     # Passes round up together, so that luma and chroma do not multiply each other's variants.
     most = [max(task.reads[min(i, len(task.reads) - 1)].steps for task in tasks) for i in range(2)]
-    steps = [next((size for size in STEP_CLASSES if size * split >= count), STEP_CLASSES[-1]) for count in most]
+    steps = [next((size for size in STEP_CLASSES if size * split >= count), 0) for count in most]
     shapes = [warp_shape(task, steps[: len(task.reads)], terms) for task in tasks]
     registers, most_warps, best = register_limit(tasks, shapes, terms), 0, None
     for warps, stages in block_shapes(-(-tasks[0].width // (16 * shapes[0].tiles)), split):
@@ -168,6 +169,9 @@ def warps_per_tile(tasks: Sequence[Task], terms: int) -> int:
 
 def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
     """As many tiles as there are registers for, with their horizontal weights held as far as they fit."""
+    if task.prepared:
+        return WarpShape(1, [(0, 0)] * len(steps))
+    unrolled, steps = steps, [count or STEP_CLASSES[-1] for count in steps]
     components, operands = sum(read.components for read in task.reads), sum(steps) * terms
     line = sum(count * read.planes * read.pixel_bytes for count, read in zip(steps, task.reads, strict=True))
     # A second input brings a second loop's overhead, which takes more tiles to spread.
@@ -175,7 +179,7 @@ def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
     while tiles > 1 and tiles * max(operands / 12, line / 12, (operands + 2 * terms * components) / 24) > room:
         tiles //= 2
     share = min(20 / (tiles * operands), 1)
-    return WarpShape(tiles, [(count, max(int(count * share), 1)) for count in steps])
+    return WarpShape(tiles, [(static, int(count * share)) for static, count in zip(unrolled, steps, strict=True)])
 
 
 def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: int) -> int:
@@ -185,6 +189,7 @@ def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: in
             4 * terms * (shape.tiles * held + 2) + 8 * shape.tiles * read.components + 9 * read.planes + 12
             for read, (_, held) in zip(task.reads, shape.steps_and_held, strict=True)
         )
+        + 40 * task.prepared
         + (8 + 4 * terms) * max(read.components for read in task.reads)
         for task, shape in zip(tasks, shapes, strict=True)
     )
@@ -200,28 +205,27 @@ def walk_depths(rows: int, batch: int, at_once: int, step: float) -> tuple[tuple
     """How many rows of tiles an early and a late block walk down, and how many items are late.
 
     Starting a block costs part of a row, and the GPU idles for half a block at the end. The square root minimises
-    their sum. Late items fill that idle time, which lets early blocks be longer.
+    their sum. Late items fill that idle time, which lets early blocks be longer; the factors for that are measured.
     """
     each = rows * batch / at_once
     start = min(max(2 / step, 0.4), 2)
-    depth = max(min(round(math.sqrt(2 * start * each) * EARLY), math.ceil(each / 1.5), _MAX_DEPTH), 1)
-    late_items = min(round(LATE * depth * at_once / rows), batch // 2)
+    depth = max(min(round(math.sqrt(2 * start * each) * 1.4), math.ceil(each / 1.5), _MAX_DEPTH), 1)
+    late_items = min(round(0.4 * depth * at_once / rows), batch // 2)
     if not late_items:
         depth = max(min(round(math.sqrt(2 * start * each)), math.ceil(each), _MAX_DEPTH), 1)
-    return (depth, max(depth // FINE, 1)), late_items
-
-
-EARLY, LATE, FINE = 1.4, 0.7, 4
+    return (depth, max(depth // 4, 1)), late_items
 
 
 def _lay_out(task: Task, shape: WarpShape, warps: int, split: int, stages: int, terms: int) -> tuple[Tile, int]:
     """Places a pass's buffers in shared memory, and gives their total size."""
     used, buffers, tiles = 0, [], shape.tiles
     abreast = warps // split
-    for read, (steps, _) in zip(task.reads, shape.steps_and_held, strict=True):
+    for read, (steps, held) in zip(task.reads, shape.steps_and_held, strict=True):
         # Windows start on multiples of 4 pixels, and a line holds its row's shift and a spare word as well.
         pixels = (
-            math.ceil(read.step * 16 * (abreast * tiles - 1)) + 4 + 16 * split * max(-(-read.steps // split), steps)
+            math.ceil(read.step * 16 * (abreast * tiles - 1))
+            + 4
+            + 16 * split * max(-(-read.steps // split), steps, held)
         )
         pitch = _padded(pixels * read.pixel_bytes + 36, read.pixel_bytes)
         kept = 1 << max(read.shared_steps - 1, 0).bit_length()

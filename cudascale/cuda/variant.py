@@ -1,7 +1,8 @@
 """Spells a stage as the types and macros that specialise a kernel, and joins the kernel's source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,15 +83,17 @@ def pixel_step(planes: Sequence[Plane], pixel_format: PixelFormat) -> int:
     return found.pop() if near and len(found) == 1 and 1 <= min(found) <= 4 else 0
 
 
+def digits(values: Iterable[int]) -> str:
+    """A list as pixels.cuh takes it: a hexadecimal digit for each value, lowest first."""
+    return hex(sum(value << 4 * index for index, value in enumerate(values)))
+
+
 def components_type(planes: Sequence[Plane], step: int, slots: Sequence[int]) -> str:
-    lists = [0, 0, 0]
-    for index, plane in enumerate(planes):
-        for member, channel in zip(plane.members, plane.channels, strict=True):
-            lists = [
-                digits | digit << 4 * member
-                for digits, digit in zip(lists, (index, channel, slots[member]), strict=True)
-            ]
-    return f"Components<{len(slots)}, {len(planes)}, {step}, {', '.join(map(hex, lists))}>"
+    places = sorted(
+        each for index, plane in enumerate(planes) for each in zip(plane.members, repeat(index), plane.channels)
+    )
+    _, indices, channels = zip(*places, strict=True)
+    return f"Components<{len(slots)}, {len(planes)}, {step}, {digits(indices)}, {digits(channels)}, {digits(slots)}>"
 
 
 class Numbers(NamedTuple):

@@ -4,9 +4,7 @@ from cuda.core import Program, ProgramOptions
 
 import cudascale
 from cudascale.cuda.choice import Choice
-from cudascale.cuda.fusion import fused_stages
 from cudascale.cuda.tiling import Limits
-from cudascale.layout import scratch_layout
 
 GPUS = {
     "sm_75": Limits(False, 40, 65 << 10, 1024, 2**27, 512),
@@ -16,13 +14,10 @@ GPUS = {
 }
 
 
-def choices(source, gpu="sm_90", kind=cudascale.Scaler, **options):
-    """What each launch of this call would be, were the host `source` on that GPU."""
-    ((plan, *layouts),) = kind(**options)._job_for(source, options.get("crop")).parts
-    stages = fused_stages(plan)
-    if len(stages) > 1:
-        layouts.insert(1, scratch_layout(stages[0][0].target)[0])
-    return [Choice(*stage, *layouts[i : i + 2], GPUS[gpu], 0) for i, stage in enumerate(stages)]
+def choice_for(source, gpu="sm_90", kind=cudascale.Scaler, **options):
+    """How this call would be launched, were the host `source` on that GPU."""
+    (part,) = kind(**options)._job_for(source, None).parts
+    return Choice(*part, GPUS[gpu], 0)
 
 
 def cubin(source_text, gpu):

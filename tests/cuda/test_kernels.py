@@ -68,7 +68,8 @@ def test_odd_sizes_and_unaligned_views(kernel, dtype, channels):
         ("yuv422p12", {"width": 101, "height": 33, "format": "rgb48", "rotate": 270}),
         ("nv12", {"width": 45, "height": 40, "format": "bgr0", "edge": "mirror", "rotate": 180}),
         ("rgba", {"width": 99, "height": 60, "format": "yuva420p"}),
-        ("yuva420p", {"width": 99, "height": 60}),
+        ("yuva420p", {"width": 99, "height": 60, "flip": "vertical", "crop": (5, 3, 200, 120)}),
+        ("p010", {"width": 99, "height": 60, "linear": True, "filter": "bilinear", "rotate": 180}),
         ("rgb24", {"width": 99, "height": 60, "linear": True, "filter": "bilinear"}),
     ],
 )

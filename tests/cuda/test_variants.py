@@ -9,7 +9,7 @@ import pytest
 from cudascale import Frame, TensorScaler
 from cudascale.cuda.params import KERNEL_PARAMS, sized_structs
 from cudascale.cuda.variant import Variant
-from tests.cuda.offline import GPUS, choices, cubin
+from tests.cuda.offline import GPUS, choice_for, cubin
 
 # Between them these take every branch that the kernels decide at compile time.
 CALLS = {
@@ -18,7 +18,7 @@ CALLS = {
         Frame.empty("p010", 1280, 720, transfer="hlg"),
         {"kind": TensorScaler, "width": 64, "height": 64, "fit": "pad", "dtype": "float16"},
     ),
-    "alpha": (Frame.empty("rgba", 64, 64), {"width": 40, "rotate": 90, "linear": True}),
+    "alpha": (Frame.empty("yuva420p", 64, 64), {"width": 40, "rotate": 90, "linear": True, "format": "rgba"}),
     "deep": (Frame.empty("yuv444p12", 64, 64), {"width": 40, "format": "yuyv422"}),
     "float": (np.empty((64, 64), np.float32), {"width": 100}),
 }
@@ -28,7 +28,7 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 def test_the_tensor_core_kernel_compiles(gpu, call):
     source, options = CALLS[call]
-    (choice,) = choices(source, gpu, **options)
+    choice = choice_for(source, gpu, **options)
     assert choice.variant.kernel == "tensor-core"
     variant = choice.variant.having(ALIGNED=gpu == "sm_90", RAGGED=gpu == "sm_80" and call == "float")
     assert cubin(variant.source(), gpu).startswith(b"\x7fELF")
@@ -42,13 +42,13 @@ def test_the_packing_kernel_compiles(gpu, terms):
 @pytest.mark.parametrize(("gpu", "call"), [*zip(GPUS, CALLS, strict=False), ("sm_75", "float")])
 def test_the_general_kernel_compiles(gpu, call):
     source, options = CALLS[call]
-    (choice,) = choices(source, "sm_75", **options)
+    choice = choice_for(source, "sm_75", **options)
     assert choice.variant.kernel == "general"
     assert cubin(choice.variant.source(), gpu).startswith(b"\x7fELF")
 
 
 def test_a_struct_that_drifts_from_its_mirror_does_not_compile():
-    (choice,) = choices(CALLS["float"][0], "sm_75", width=9)
+    choice = choice_for(CALLS["float"][0], "sm_75", width=9)
     swapped = choice.variant.source().replace("int src_left, src_top,", "int src_top, src_left,")
     with pytest.raises(Exception, match="CUDAScaleKernelParams::src_left differs"):
         cubin(swapped, "sm_75")
@@ -64,13 +64,17 @@ def test_the_parameter_block_is_laid_out_as_ffmpegs():
 
 def test_every_launch_fits_the_4_kb_of_a_kernels_arguments():
     formats = ["gray", "nv12", "yuv420p", "yuva420p", "yuva444p10", "gbrap", "rgb0", "yuyv422"]
-    for source, target, transfer in itertools.product(formats, formats, ["hlg", "srgb"]):
+    for source, target, (transfer, linear) in itertools.product(
+        formats, formats, [("hlg", 0), ("srgb", 0), ("hlg", 1)]
+    ):
         frame = Frame.empty(source, 8, 8, transfer="hlg", matrix="bt601")
-        for choice in choices(
-            frame, width=4, format=target, transfer=transfer, matrix="rgb" if "gb" in target else "bt709"
-        ):
-            assert ctypes.sizeof(sized_structs(*choice.counts)[1]) <= 4096
-            assert max(len(numbers.tables) for numbers in choice.numbers) <= 6
+        matrix = "rgb" if "gb" in target else "bt709"
+        choice = choice_for(frame, width=4, format=target, transfer=transfer, matrix=matrix, linear=linear)
+        assert ctypes.sizeof(sized_structs(*choice.counts)[1]) <= 4096
+        assert max(len(route.numbers.tables) for route in choice.routes) <= 6
+        assert all(
+            axis.table().weights.shape[1] <= 2 for route in choice.routes if route.side for axis in route.side.read[3:]
+        )
 
 
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_120"])
@@ -79,7 +83,7 @@ def test_tiles_fit_the_shared_memory_of_any_gpu(gpu):
     for _ in range(40):
         width, height, *size = np.exp(rng.uniform(0, np.log(3000), 4)).astype(int).tolist()
         frame = Frame.empty(["nv12", "p016", "rgba64", "gbrpf32"][rng.integers(4)], width, height)
-        (choice,) = choices(frame, gpu, width=size[0], height=size[1], filter="lanczos")
+        choice = choice_for(frame, gpu, width=size[0], height=size[1], filter="lanczos")
         assert choice.tiling.shared_bytes <= GPUS[gpu].shared_bytes - 1024
         kernels.add(choice.variant.kernel)
     assert kernels == {"general", "tensor-core"}
@@ -88,7 +92,7 @@ def test_tiles_fit_the_shared_memory_of_any_gpu(gpu):
 def test_new_sizes_seldom_mean_new_variants():
     rng, frame = np.random.default_rng(1), Frame.empty("nv12", 1920, 1080)
     sizes = rng.integers(96, 2000, (200, 2)).tolist()
-    assert len({choices(frame, width=width, height=height)[0].variant for width, height in sizes}) <= 20
+    assert len({choice_for(frame, width=width, height=height).variant for width, height in sizes}) <= 20
 
 
 @pytest.mark.parametrize(
@@ -96,4 +100,4 @@ def test_new_sizes_seldom_mean_new_variants():
     [("nv12", {}, 1), ("p010", {}, 1), ("p010", {"format": "gbrp10"}, 2), ("p016", {}, 2), ("gbrpf32", {}, 3)],
 )
 def test_precision_grows_with_what_the_result_can_show(source, options, terms):
-    assert choices(Frame.empty(source, 64, 64), width=50, **options)[0].terms == terms
+    assert choice_for(Frame.empty(source, 64, 64), width=50, **options).terms == terms
