@@ -11,7 +11,9 @@ struct General {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     Pixel outputs[ROWS] = {};
 
-    static INLINE float &filtered(int c, int row, int column) { return ((float *)shared)[(c * SIDE + row) * SIDE + column]; }
+    static INLINE float &filtered(int c, int row, int column) {
+        return ((float *)shared)[(c * SIDE + row) * SIDE + column];
+    }
 
     template <class In>
     INLINE void filter_rows(const Work &work, const Input &input, int top, int bottom) const {
@@ -53,7 +55,8 @@ struct General {
                 float sums[In::COUNT] = {};  // Summing by chunks keeps the error low over thousands of taps.
                 for (int row = max(offset, top); row < min(offset + taps, top + SIDE); row++) {
                     const float weight = __ldg(input.weights_y + i64(y) * taps + (row - offset));
-                    UNROLL for (int c = 0; c < In::COUNT; c++) sums[c] = fmaf(weight, filtered(c, row - top, lane), sums[c]);
+                    UNROLL for (int c = 0; c < In::COUNT; c++)
+                        sums[c] = fmaf(weight, filtered(c, row - top, lane), sums[c]);
                 }
                 UNROLL for (int c = 0; c < In::COUNT; c++) outputs[r][In::slot(c)] += sums[c];
             }

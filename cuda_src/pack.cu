@@ -38,5 +38,6 @@ extern "C" __global__ void pack(const float *weights, const int *offsets, const 
     }
     u32 terms[TERMS];
     split(pair[0], pair[1], terms);
-    UNROLL for (int i = 0; i < TERMS; i++) operands[((i64(blockIdx.x) * TERMS + i) * 32 + threadIdx.x) * 4 + reg] = terms[i];
+    UNROLL for (int i = 0; i < TERMS; i++)
+        operands[((i64(blockIdx.x) * TERMS + i) * 32 + threadIdx.x) * 4 + reg] = terms[i];
 }

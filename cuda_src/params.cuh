@@ -55,7 +55,7 @@ struct Input {
 struct Buffers {
     int rows, row_pitch;  // source rows in flight
     int partial;          // sums on their way between the warps that share a tile
-    int kept, kept_mask;  // horizontally filtered chunks that the next tile needs too
+    int kept, kept_size;  // each warp's ring of horizontally filtered chunks that the next tile needs too
 };
 
 // One plan.Pass. The result is described by inputs[0].params.
@@ -63,7 +63,7 @@ struct Pass {
     Input inputs[INPUTS];
     Buffers buffers[INPUTS];
     Strides target[4];
-    const float4 *tables[6]; // of the steps, in order
+    const float4 *tables[6];  // of the steps, in order
     float constants[CONSTANTS];
     float low[4], high[4], background[4];
     int kind;                        // its place in KINDS
@@ -83,7 +83,7 @@ struct Launch {
 };
 
 #define CHECK_SIZE(TYPE, SIZE) static_assert(sizeof(TYPE) == SIZE, #TYPE " differs in size from its mirror");
-#define CHECK_FIELD(TYPE, FIELD, OFFSET, SIZE)                                    \
+#define CHECK_FIELD(TYPE, FIELD, OFFSET, SIZE)                                     \
     static_assert(OFFSET_OF(TYPE, FIELD) == OFFSET && sizeof(TYPE::FIELD) == SIZE, \
                   #TYPE "::" #FIELD " differs from its mirror");
 LAYOUT_CHECKS

@@ -46,11 +46,21 @@ struct Kind {
 };
 
 template <int BYTES> struct Unsigned;
-template <> struct Unsigned<1> { using Type = u8; };
-template <> struct Unsigned<2> { using Type = u16; };
-template <> struct Unsigned<4> { using Type = u32; };
-template <> struct Unsigned<8> { using Type = uint2; };
-template <> struct Unsigned<16> { using Type = uint4; };
+template <> struct Unsigned<1> {
+    using Type = u8;
+};
+template <> struct Unsigned<2> {
+    using Type = u16;
+};
+template <> struct Unsigned<4> {
+    using Type = u32;
+};
+template <> struct Unsigned<8> {
+    using Type = uint2;
+};
+template <> struct Unsigned<16> {
+    using Type = uint4;
+};
 
 using SourceBits = Unsigned<SOURCE_BYTES>::Type;
 using TargetBits = Unsigned<TARGET_BYTES>::Type;
@@ -135,9 +145,17 @@ INLINE u32 to_bfloat(float value) {
     return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-INLINE u32 saturated(int bits) { return TARGET_PEAK ? max(min(bits, TARGET_PEAK), 0) : bits; }
+INLINE u32 saturated(int code) { return max(min(code, TARGET_PEAK), 0); }
 
-// From a filtered pixel to the bits of each output. Integers have yet to be saturated and shifted.
+// A sample as stored, from what `finish` gives.
+INLINE u32 narrowed(int bits) {
+    if (TARGET_PEAK) return saturated(bits) << TARGET_SHIFT;
+    return TARGET_BYTES == 4  ? bits
+           : TARGET_IS_BFLOAT ? to_bfloat(__int_as_float(bits))
+                              : to_half(__int_as_float(bits));
+}
+
+// From a filtered pixel to each output, as an int or as a float's bits.
 template <class K>
 INLINE void finish(const Work &work, int column, int row, float threshold, Pixel &v, u32 (&bits)[K::Out::COUNT]) {
     const Pass &pass = work.pass;
@@ -147,12 +165,9 @@ INLINE void finish(const Work &work, int column, int row, float threshold, Pixel
     K::After::apply(pass, v);
     UNROLL for (int c = 0; c < K::Out::COUNT; c++) {
         float value = K::DITHERED >> c & 1 ? v[c] + threshold : v[c];
-        if (CLAMPED) value = value < pass.low[c] ? pass.low[c] : value > pass.high[c] ? pass.high[c] : value;
+        if (CLAMPED && !(SOURCE_IS_FLOAT && value != value)) value = fminf(fmaxf(value, pass.low[c]), pass.high[c]);
         if (bar) value = pass.background[c];
-        if (TARGET_PEAK)
-            bits[c] = nearest_integer(SOURCE_IS_FLOAT ? fmaxf(value, 0) : value);
-        else
-            bits[c] = TARGET_BYTES == 4 ? __float_as_uint(value) : TARGET_IS_BFLOAT ? to_bfloat(value) : to_half(value);
+        bits[c] = TARGET_PEAK ? nearest_integer(SOURCE_IS_FLOAT ? fmaxf(value, 0) : value) : __float_as_uint(value);
     }
 }
 
@@ -165,7 +180,7 @@ INLINE void store_pixel(const Work &work, int x, int y, Pixel &v) {
     u32 bits[Out::COUNT];
     finish<K>(work, column, row, K::DITHERED ? __ldg(work.dither + row % 16 * 16 + column % 16) : 0, v, bits);
     UNROLL for (int c = 0; c < Out::COUNT; c++) {
-        ((TargetBits *)work.address(Out::plane(c), column, row))[Out::channel(c)] = saturated(bits[c]) << TARGET_SHIFT;
+        ((TargetBits *)work.address(Out::plane(c), column, row))[Out::channel(c)] = narrowed(bits[c]);
     }
 }
 

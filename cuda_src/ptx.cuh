@@ -81,10 +81,11 @@ INLINE u32 to_saturated_bytes(int a, int b, int c, int d) {
 }
 
 // sum += a (16x16) times b (16x8), across the warp.
-#define MMA(TYPE)                                                                                             \
-    asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, " \
-        "{%0,%1,%2,%3};"                                                                                      \
-        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                                              \
+#define MMA(TYPE)                                                \
+    asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE   \
+        ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "           \
+        "{%0,%1,%2,%3};"                                         \
+        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3]) \
         : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y))
 
 INLINE void mma_halves(float (&sum)[4], uint4 a, uint2 b) { MMA("f16"); }

@@ -1,6 +1,12 @@
 // Takes a warp's filtered tiles to memory. A lane holds four pixels of a row, too few for an efficient store, so
 // dense results go through the warp's own patch of shared memory and leave in whole rows.
 
+INLINE u32 narrowed_pair(int low, int high) {
+    const float a = __int_as_float(low), b = __int_as_float(high);
+    if (!TARGET_PEAK) return TARGET_IS_BFLOAT ? to_bfloats(a, b) : to_halves(a, b);
+    return __byte_perm(saturated(low), saturated(high), 0x5410) << TARGET_SHIFT;
+}
+
 template <class K>
 struct Results {
     using Out = typename K::Out;
@@ -20,7 +26,8 @@ struct Results {
     u8 *corners[Out::PLANES];  // where the next patch goes
 
     INLINE Results(const Work &work, int x) : work(work), x(x) {
-        UNROLL for (int p = 0; p < Out::PLANES; p++) corners[p] = work.address(p, TRANSPOSED ? work.y : x, TRANSPOSED ? x : work.y);
+        UNROLL for (int p = 0; p < Out::PLANES; p++)
+            corners[p] = work.address(p, TRANSPOSED ? work.y : x, TRANSPOSED ? x : work.y);
     }
 
     // Where in the patch the lane's pixel `i` of row g + 8 * half of a tile belongs, as (column, row).
@@ -50,7 +57,8 @@ struct Results {
         }
         if (DENSE && (is_last || waiting + 16 == 16 * GATHERED)) {
             __syncwarp();
-            UNROLL for (int p = 0; p < Out::PLANES; p++) copy_out(p, left - waiting, top, TRANSPOSED ? waiting + 16 : COLUMNS);
+            UNROLL for (int p = 0; p < Out::PLANES; p++)
+                copy_out(p, left - waiting, top, TRANSPOSED ? waiting + 16 : COLUMNS);
             __syncwarp();
         }
         if constexpr (SOURCE_IS_FLOAT && K::Second::COUNT == 0) repair(y, sums);
@@ -66,14 +74,15 @@ struct Results {
             u32 bits[Out::COUNT];
             gather(sums, tile, half, i, v);
             finish<K>(work, left + at.x + i, top + at.y, (&thresholds.x)[i], v, bits);
-            UNROLL for (int c = 0; c < Out::COUNT; c++) samples[Out::plane(c)][i * Out::STEP + Out::channel(c)] = bits[c];
+            UNROLL for (int c = 0; c < Out::COUNT; c++)
+                samples[Out::plane(c)][i * Out::STEP + Out::channel(c)] = bits[c];
         }
         UNROLL for (int p = 0; p < Out::PLANES; p++) {
             alignas(16) u32 words[WORDS];
             UNROLL for (int i = 0; i < WORDS; i++) {
                 const u32 *s = samples[p] + i * 4 / TARGET_BYTES;
                 if constexpr (TARGET_BYTES == 4) words[i] = s[0];
-                if constexpr (TARGET_BYTES == 2) words[i] = __byte_perm(saturated(s[0]), saturated(s[1]), 0x5410) << TARGET_SHIFT;
+                if constexpr (TARGET_BYTES == 2) words[i] = narrowed_pair(s[0], s[1]);
                 if constexpr (TARGET_BYTES == 1) words[i] = to_saturated_bytes(s[0], s[1], s[2], s[3]);
             }
             using Vector = typename Unsigned<4 * AT_ONCE>::Type;
@@ -110,7 +119,8 @@ struct Results {
             const int head = head_of(to), room = first + lane / LANES < rows ? bytes - head - lane % LANES * 4 : 0;
             UNROLL for (int at = 0; at < LINE; at += 4 * LANES) {
                 // Every line has a spare word after it. Lanes past that read the line's start, and store nothing.
-                const u32 *word = words + (at + 4 * LANES <= LINE || at + lane % LANES * 4 < LINE ? at / 4 : -(lane % LANES));
+                const u32 *word =
+                    words + (at + 4 * LANES <= LINE || at + lane % LANES * 4 < LINE ? at / 4 : -(lane % LANES));
                 const u32 value = TARGET_BYTES == 4 ? word[0] : __funnelshift_r(word[0], word[1], 8 * head);
                 if (at + 4 <= room) *(u32 *)(to + head + at) = value;
             }
@@ -131,7 +141,8 @@ struct Results {
         using In = typename K::First;
         float probe = 0;
         UNROLL for (int tile = 0; tile < K::TILES; tile++) {
-            UNROLL for (int i = 0; i < In::COUNT * 8; i++) probe = fmaf(sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4], 0, probe);
+            UNROLL for (int i = 0; i < In::COUNT * 8; i++)
+                probe = fmaf(sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4], 0, probe);
         }
         if (probe == 0) return;
         const Input &input = work.inputs[0];
@@ -144,11 +155,13 @@ struct Results {
             NO_UNROLL for (int j = 0; j < taps_y; j++) {
                 Pixel row = {}, v;
                 NO_UNROLL for (int i = 0; i < taps_x; i++) {
-                    read_pixel<In>(work, input, ((const int *)input.params.offsets)[out_x] + i, input.offsets_y[out_y] + j, v);
+                    read_pixel<In>(work, input, ((const int *)input.params.offsets)[out_x] + i,
+                                   input.offsets_y[out_y] + j, v);
                     const float weight = ((const float *)input.params.weights)[out_x * taps_x + i];
                     UNROLL for (int slot = 0; slot < SLOTS; slot++) row[slot] = fmaf(weight, v[slot], row[slot]);
                 }
-                UNROLL for (int slot = 0; slot < SLOTS; slot++) total[slot] = fmaf(input.weights_y[out_y * taps_y + j], row[slot], total[slot]);
+                UNROLL for (int slot = 0; slot < SLOTS; slot++)
+                    total[slot] = fmaf(input.weights_y[out_y * taps_y + j], row[slot], total[slot]);
             }
             store_pixel<K>(work, out_x, out_y, total);
         }

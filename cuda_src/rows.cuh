@@ -15,7 +15,8 @@ constexpr float EXCESS = TERMS == 1 && SPLIT == 1 ? 1024 + CENTRE : 0;
 // Values that went through `Before` are near 0 to 1. This lifts the darkest clear of a half's denormals.
 constexpr float LIFT = TERMS == 2 ? 256 : 1;
 
-constexpr int ROW_THREADS = WARPS * 32 / 16, APART = ROW_THREADS * 16;  // a thread's pieces of a row are APART bytes apart
+// The threads that share a row take its 16-byte pieces in turn, so each one's are APART bytes apart.
+constexpr int ROW_THREADS = WARPS * 32 / 16, APART = ROW_THREADS * 16;
 
 template <class K, class In>
 struct Rows {
@@ -24,12 +25,13 @@ struct Rows {
     static constexpr int PIXEL = Read::STEP * SOURCE_BYTES, WORDS = PIXEL;  // a lane reads four pixels
     static constexpr int SOURCE_TERMS = !RAW || SOURCE_BYTES == 4 ? TERMS : !SOURCE_IS_FLOAT && WIDE ? 2 : 1;
     // About how many pieces of a row fall to a thread.
-    static constexpr int WANTED = (K::TILES * (In::STEPS ? In::STEPS : 4) * PIXEL + 1) / 2, BURST = WANTED < 8 ? WANTED : 8;
+    static constexpr int WANTED = (K::TILES * (In::STEPS ? In::STEPS : 4) * PIXEL + 1) / 2;
+    static constexpr int BURST = WANTED < 8 ? WANTED : 8;
     using Operand = uint2[In::COUNT][SOURCE_TERMS];
 
     // What this thread fetches of one plane. Positions are bytes from its first piece of 16.
     struct Fetch {
-        const u8 *from, *lowest;  // its next piece, and the array's first byte
+        const u8 *from, *lowest;   // its next piece, and the array's first byte
         int whole, readable, end;  // where whole pieces, the row and the wanted bytes end
     };
 
@@ -37,14 +39,17 @@ struct Rows {
     const Input &input;
     const int left, chunk_bytes;
     Fetch fetches[Read::PLANES];
-    int row, rows_left;            // this thread's next row, and how many rows the block has yet to fetch
-    int stage;                     // the offset of the chunk that is filled next
+    int row, rows_left;              // this thread's next row, and how many rows the block has yet to fetch
+    int stage;                       // the offset of the chunk that is filled next
     u32 to, lines[Read::PLANES][2];  // in the first chunk: this thread's first piece; its pixels of rows g and g + 8
 
     // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop has zero weight, so
     // any integer will do there, but floats are zeroed lest one be a NaN.
     INLINE Rows(const Work &work, int index, int left, int pixels, int top, int bottom)
-        : work(work), input(work.inputs[index]), left(left), chunk_bytes(Read::PLANES * 16 * work.pass.buffers[index].row_pitch) {
+        : work(work),
+          input(work.inputs[index]),
+          left(left),
+          chunk_bytes(Read::PLANES * 16 * work.pass.buffers[index].row_pitch) {
         const u32 base = shared_base() + work.pass.buffers[index].rows;
         const int line_pitch = work.pass.buffers[index].row_pitch, piece = threadIdx.x % ROW_THREADS * 16;
         const int last_row = input.params.src_height - 1;
@@ -53,21 +58,27 @@ struct Rows {
         UNROLL for (int p = 0; p < Read::PLANES; p++) {
             const i64 pitch = input.planes[p].strides.pitch;
             const u8 *origin = work.origin(input, p);
-            const auto start = [&](int y) { return origin + left * PIXEL + (input.band_y.reversed ? last_row - y : y) * pitch; };
+            const auto start = [&](int y) {
+                return origin + left * PIXEL + (input.band_y.reversed ? last_row - y : y) * pitch;
+            };
             const u32 boundary = pitch & 1 ? 15 : 31;  // Pieces that straddle 32-byte sectors would fetch some twice.
             const int lead = (u64(start(row)) & boundary) - piece;
             const int readable = lead + row_bytes(p) - left * PIXEL;
             const int end = lead + pixels * PIXEL;
-            fetches[p] = {start(row) - lead, origin + min(pitch, 0ll) * last_row, min(readable - 15, end), readable, end};
+            fetches[p] = {start(row) - lead, origin + min(pitch, 0ll) * last_row, min(readable - 15, end), readable,
+                          end};
             UNROLL for (int half = 0; half < 2; half++) {
                 const int y = threadIdx.x % 32 / 4 + 8 * half;
-                lines[p][half] = base + (p * 16 + y) * line_pitch + (u64(start(top + y)) & boundary) + threadIdx.x % 4 * 4 * PIXEL;
+                lines[p][half] =
+                    base + (p * 16 + y) * line_pitch + (u64(start(top + y)) & boundary) + threadIdx.x % 4 * 4 * PIXEL;
             }
         }
         NO_UNROLL for (int ahead = 1; ahead < STAGES; ahead++) fetch();
     }
 
-    INLINE int following(int offset) const { return offset + chunk_bytes == STAGES * chunk_bytes ? 0 : offset + chunk_bytes; }
+    INLINE int following(int offset) const {
+        return offset + chunk_bytes == STAGES * chunk_bytes ? 0 : offset + chunk_bytes;
+    }
 
     // Fetches the pieces from `at` on, any of which may lie partly or wholly outside the picture or the array.
     INLINE void fetch_edges(int p, u32 line, int at, bool inside) const {
@@ -83,7 +94,8 @@ struct Rows {
                 copy_async(line + at, from, bytes);
             } else {
                 u32 words[4] = {};
-                UNROLL for (int i = 0; i < 16; i++) words[i / 4] |= (from + i >= f.lowest && i < bytes ? from[i] : 0) << i % 4 * 8;
+                UNROLL for (int i = 0; i < 16; i++)
+                    words[i / 4] |= (from + i >= f.lowest && i < bytes ? from[i] : 0) << i % 4 * 8;
                 *shared_at<uint4>(line + at) = make_uint4(words[0], words[1], words[2], words[3]);
             }
         }
@@ -128,10 +140,12 @@ struct Rows {
         if constexpr (ALIGNED) {
             constexpr int AT_ONCE = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
             using Vector = typename Unsigned<4 * AT_ONCE>::Type;
-            UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++) ((Vector *)words)[i] = shared_at<Vector>(at)[skip / (4 * AT_ONCE) + i];
+            UNROLL for (int i = 0; i < WORDS / AT_ONCE; i++)
+                ((Vector *)words)[i] = shared_at<Vector>(at)[skip / (4 * AT_ONCE) + i];
         } else {
             const u32 *aligned = shared_at<u32>(at & ~3) + skip / 4;
-            UNROLL for (int i = 0; i < WORDS; i++) words[i] = SOURCE_BYTES == 4 ? aligned[i] : __funnelshift_r(aligned[i], aligned[i + 1], at * 8);
+            UNROLL for (int i = 0; i < WORDS; i++)
+                words[i] = SOURCE_BYTES == 4 ? aligned[i] : __funnelshift_r(aligned[i], aligned[i + 1], at * 8);
         }
     }
 
@@ -142,16 +156,19 @@ struct Rows {
         if constexpr (SOURCE_BYTES == 4) {
             split(__uint_as_float(first), __uint_as_float(second), terms);
         } else if constexpr (SOURCE_BYTES == 1) {
-            terms[0] = a / 4 == b / 4 ? __byte_perm(first, HALVES_1024, 0x5050 | a % 4 | b % 4 << 8)
-                                      : __byte_perm(first, second, 0x400 | a % 4 | b % 4 << 8) & 0x00ff00ff | HALVES_1024;
+            terms[0] = a / 4 == b / 4
+                           ? __byte_perm(first, HALVES_1024, 0x5050 | a % 4 | b % 4 << 8)
+                           : __byte_perm(first, second, 0x400 | a % 4 | b % 4 << 8) & 0x00ff00ff | HALVES_1024;
         } else {
-            const u32 pair = Read::STEP == 1 ? first : __byte_perm(first, second, 0x5410 + a % 2 * 0x22 + b % 2 * 0x2200);
+            const u32 pair =
+                Read::STEP == 1 ? first : __byte_perm(first, second, 0x5410 + a % 2 * 0x22 + b % 2 * 0x2200);
             if constexpr (SOURCE_IS_FLOAT) {
                 terms[0] = pair;
             } else if constexpr (!WIDE) {
                 terms[0] = pair >> SOURCE_SHIFT & 0x03ff03ff | HALVES_1024;
             } else {  // The high byte is the first term. The low one is 256ths, which is how the half 4 counts.
-                const u32 top = pair << (16 - SOURCE_DEPTH - SOURCE_SHIFT) & (0xffff0000 >> SOURCE_DEPTH & 0xffff) * 0x10001;
+                const u32 top =
+                    pair << (16 - SOURCE_DEPTH - SOURCE_SHIFT) & (0xffff0000 >> SOURCE_DEPTH & 0xffff) * 0x10001;
                 terms[0] = __byte_perm(top, HALVES_1024, 0x5351);
                 terms[1] = subtract_halves(__byte_perm(top, 0x44004400, 0x5250), 0x44004400);
             }
@@ -163,18 +180,22 @@ struct Rows {
     // that is at `stage` and starts at row `top`.
     INLINE void read(int stage, int top, int column, int step, int half, Operand &operand) const {
         alignas(16) u32 words[Read::PLANES][WORDS];
-        UNROLL for (int p = 0; p < Read::PLANES; p++) load(stage + column + lines[p][half], step * 16 * PIXEL, words[p]);
+        UNROLL for (int p = 0; p < Read::PLANES; p++)
+            load(stage + column + lines[p][half], step * 16 * PIXEL, words[p]);
         UNROLL for (int pair = 0; pair < 2; pair++) {
             Pixel v[2] = {};
             if constexpr (!RAW) {
                 UNROLL for (int i = 0; i < 2; i++) {
                     UNROLL for (int c = 0; c < Read::COUNT; c++) {
                         const int byte = ((2 * pair + i) * Read::STEP + Read::channel(c)) * SOURCE_BYTES;
-                        v[i][Read::slot(c)] = sample_value(input, SourceBits(words[Read::plane(c)][byte / 4] >> byte % 4 * 8));
+                        v[i][Read::slot(c)] =
+                            sample_value(input, SourceBits(words[Read::plane(c)][byte / 4] >> byte % 4 * 8));
                     }
                     const int x = left + u32(column) / PIXEL + 16 * step + threadIdx.x % 4 * 4 + 2 * pair + i;
-                    const int last_row = input.params.src_height - 1, y = max(min(top + 8 * half + int(threadIdx.x % 32 / 4), last_row), 0);
-                    prepare<In>(work, input, min(x, input.params.src_width - 1), input.band_y.reversed ? last_row - y : y, v[i]);
+                    const int last_row = input.params.src_height - 1,
+                              y = max(min(top + 8 * half + int(threadIdx.x % 32 / 4), last_row), 0);
+                    prepare<In>(work, input, min(x, input.params.src_width - 1),
+                                input.band_y.reversed ? last_row - y : y, v[i]);
                 }
             }
             UNROLL for (int c = 0; c < In::COUNT; c++) {

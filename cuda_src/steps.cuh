@@ -64,7 +64,8 @@ template <bool WEIGHTED>
 struct Gain {
     static INLINE void apply(Pixel &v, Operands &operands) {
         float level = WEIGHTED ? 0 : v[0];
-        UNROLL for (int c = 0; c < 3; c++) level = WEIGHTED ? fmaf(operands.constant(), v[c], level) : fmaxf(level, v[c]);
+        UNROLL for (int c = 0; c < 3; c++)
+            level = WEIGHTED ? fmaf(operands.constant(), v[c], level) : fmaxf(level, v[c]);
         const float gain = look_up(operands.table(), level);
         UNROLL for (int c = 0; c < 3; c++) v[c] *= gain;
     }

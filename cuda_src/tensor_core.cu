@@ -25,16 +25,19 @@ struct Filter {
     // This warp's share of the horizontal steps. Those past the end of the band have zero weights.
     const int share = share_of(input), first_step = warp_part() * share;
     Fetcher rows;
-    int columns[TILES];         // where each tile's window starts in a line
+    int columns[TILES];                 // where each tile's window starts in a line
+    int operands[TILES];                // and its first operand
     Weights held[TILES][HELD + !HELD];  // the first horizontal steps; any others come from the cache each time
-    int operands[TILES];        // and its first operand
-    Window windows;             // lane i has that of the block's row of tiles i
-    Window window;              // of the next row of tiles
-    Weights upcoming;           // the next vertical step, fetched early to hide its latency
-    int frontier;               // the first row that is not filtered yet
-    u32 kept;                   // this lane's place for kept chunks
+    Window windows;                     // lane i has that of the block's row of tiles i
+    Window window;                      // of the next row of tiles
+    Weights upcoming;                   // the next vertical step, fetched early to hide its latency
+    int frontier;                       // the first row that is not filtered yet
+    u32 kept;                           // this lane's place in the ring of kept chunks
+    int kept_end = 0;                   // and the offset there past the latest
 
-    static INLINE int share_of(const Input &input) { return STEPS ? STEPS : max((input.band_x.steps + SPLIT - 1) / SPLIT, HELD); }
+    static INLINE int share_of(const Input &input) {
+        return STEPS ? STEPS : max((input.band_x.steps + SPLIT - 1) / SPLIT, HELD);
+    }
 
     static INLINE void load(const Band &band, u32 index, Weights &weights) {
         const uint4 *first = band.operands + (index * TERMS * 32 + threadIdx.x % 32);
@@ -42,7 +45,8 @@ struct Filter {
     }
 
     INLINE Window window_of(int row) const {
-        return {__shfl_sync(~0u, windows.start, row), __shfl_sync(~0u, windows.end, row), __shfl_sync(~0u, windows.operand, row)};
+        return {__shfl_sync(~0u, windows.start, row), __shfl_sync(~0u, windows.end, row),
+                __shfl_sync(~0u, windows.operand, row)};
     }
 
     INLINE void load_horizontal(int tile, int step, Weights &weights) const {
@@ -55,21 +59,22 @@ struct Filter {
         const Input &input = work.inputs[index];
         const auto ends = [](const Band &band, u32 start, u32 end, int least_steps) {
             const Window &first = band.windows[start / 16], &last = band.windows[(end - 1) / 16];
-            return make_int2(min(first.start, last.start), max(first.start, last.start) + max(last.end - last.start, 16 * least_steps));
+            return make_int2(min(first.start, last.start),
+                             max(first.start, last.start) + max(last.end - last.start, 16 * least_steps));
         };
         // Steps beyond a band's own have zero weights, but a float that was never written might be a NaN.
-        const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()), SOURCE_IS_FLOAT * SPLIT * share_of(input));
+        const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()),
+                            SOURCE_IS_FLOAT * SPLIT * share_of(input));
         const int2 y = ends(input.band_y, work.y, min(work.y + work.tile_height, work.height()), 0);
         return Fetcher(work, index, x.x, x.y - x.x, y.x, y.y);
     }
 
     INLINE Filter(const Work &work, int index)
-        : input(work.inputs[index]),
-          buffers(work.pass.buffers[index]),
-          rows(rows_under(work, index)) {
+        : input(work.inputs[index]), buffers(work.pass.buffers[index]), rows(rows_under(work, index)) {
         UNROLL for (int tile = 0; tile < TILES; tile++) {
             // Tiles past the edge repeat the last one, and are not stored.
-            const Window &across = input.band_x.windows[min(work.x / 16u + warp_column() * TILES + tile, (work.width() - 1) / 16u)];
+            const Window &across =
+                input.band_x.windows[min(work.x / 16u + warp_column() * TILES + tile, (work.width() - 1) / 16u)];
             columns[tile] = (across.start - rows.left + 16 * first_step) * Fetcher::PIXEL;
             operands[tile] = across.operand + first_step;
             UNROLL for (int step = 0; step < HELD; step++) load_horizontal(tile, step, held[tile][step]);
@@ -78,7 +83,7 @@ struct Filter {
         window = window_of(0);
         load(input.band_y, window.operand, upcoming);
         frontier = window.start;
-        kept = shared_base() + buffers.kept + threadIdx.x / 32 * (buffers.kept_mask + 1) * KEPT_BYTES + threadIdx.x % 32 * 16;
+        kept = shared_base() + buffers.kept + threadIdx.x / 32 * buffers.kept_size + threadIdx.x % 32 * 16;
     }
 
     INLINE void filter_horizontally(int stage, int top, int tile, Chunk &chunk) const {
@@ -104,9 +109,11 @@ struct Filter {
         }
         UNROLL for (int c = 0; c < COUNT; c++) {
             u32 terms[4][TERMS];
-            UNROLL for (int i = 0; i < 4; i++) split(sums[c][i / 2][i % 2 * 2], sums[c][i / 2][i % 2 * 2 + 1], terms[i]);
+            UNROLL for (int i = 0; i < 4; i++)
+                split(sums[c][i / 2][i % 2 * 2], sums[c][i / 2][i % 2 * 2 + 1], terms[i]);
             UNROLL for (int i = 0; i < TERMS; i++)
-                chunk[c][i] = make_uint4(terms[0][i], terms[TRANSPOSED ? 1 : 2][i], terms[TRANSPOSED ? 2 : 1][i], terms[3][i]);
+                chunk[c][i] =
+                    make_uint4(terms[0][i], terms[TRANSPOSED ? 1 : 2][i], terms[TRANSPOSED ? 2 : 1][i], terms[3][i]);
         }
     }
 
@@ -127,7 +134,8 @@ struct Filter {
 
     template <class Action>
     static INLINE void for_each_sum(Sums &sums, Action act) {
-        UNROLL for (int i = 0; i < TILES * COUNT * 8; i++) act(i, sums[i / 8 / COUNT][In::slot(i / 8 % COUNT)][i / 4 % 2][i % 4]);
+        UNROLL for (int i = 0; i < TILES * COUNT * 8; i++)
+            act(i, sums[i / 8 / COUNT][In::slot(i / 8 % COUNT)][i / 4 % 2][i % 4]);
     }
 
     // Adds the chunk at row `top` into `sums`. One that is not KEPT is new, and is kept if the next row needs it.
@@ -137,7 +145,10 @@ struct Filter {
         UNROLL for (int i = 0; i < TERMS; i++) weights[i] = upcoming[i];
         load(input.band_y, next_operand, upcoming);
         constexpr int VECTORS = COUNT * TERMS;
-        uint4 *place = shared_at<uint4>(kept + (top >> 4 & buffers.kept_mask) * KEPT_BYTES);
+        const int at = kept_end - (KEPT ? (frontier - top) * (KEPT_BYTES / 16) : 0);
+        uint4 *place = shared_at<uint4>(kept + at + (at < 0 ? buffers.kept_size : 0));
+        if (!KEPT && top >= window.start)
+            kept_end = kept_end + KEPT_BYTES == buffers.kept_size ? 0 : kept_end + KEPT_BYTES;
         const int stage = KEPT ? 0 : rows.advance();
         UNROLL for (int tile = 0; tile < TILES; tile++) {
             Chunk chunk;
@@ -167,7 +178,8 @@ struct Filter {
         frontier = bottom;
         if constexpr (SPLIT > 1) {
             constexpr int EACH = TILES * COUNT * 8 * 32;
-            float *mine = shared_at<float>(shared_base() + buffers.partial) + threadIdx.x / 32 * EACH + threadIdx.x % 32;
+            float *mine =
+                shared_at<float>(shared_base() + buffers.partial) + threadIdx.x / 32 * EACH + threadIdx.x % 32;
             if (warp_part()) for_each_sum(sums, [&](int i, float &sum) { mine[32 * i] = sum; });
             __syncthreads();
             UNROLL for (int part = 1; part < SPLIT; part++) {

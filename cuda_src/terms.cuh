@@ -19,7 +19,8 @@ INLINE void multiply_add(float (&sum)[4], const uint4 (&a)[TERMS], const uint2 (
         float product[4] = {};
         UNROLL for (int order = TERMS - 1; order >= 0; order--) {
             UNROLL for (int j = 0; j < B_TERMS; j++) {
-                if (j <= order) TERMS == 3 ? mma_bfloats(product, a[order - j], b[j]) : mma_halves(product, a[order - j], b[j]);
+                if (j <= order)
+                    TERMS == 3 ? mma_bfloats(product, a[order - j], b[j]) : mma_halves(product, a[order - j], b[j]);
             }
         }
         UNROLL for (int i = 0; i < 4; i++) sum[i] += product[i];

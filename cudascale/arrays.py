@@ -1,5 +1,6 @@
 """NumPy, CuPy and torch arrays behind one small interface. Neither CuPy nor torch is imported before it is met."""
 
+import math
 import sys
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -28,10 +29,20 @@ class Meta(NamedTuple):
     writable: bool = True
 
     @property
+    def is_dense(self) -> bool:
+        triples = zip(self.shape, self.strides, dense_strides(self.shape, self.sample), strict=True)
+        return 0 in self.shape or all(length == 1 or stride == dense for length, stride, dense in triples)
+
+    @property
     def span(self) -> tuple[int, int]:
         """The bytes, relative to its address, from the array's lowest sample to just past its highest."""
         reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
         return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + SAMPLE_BYTES[self.sample]
+
+
+@lru_cache(256)
+def dense_strides(shape: Shape, sample: str) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) * SAMPLE_BYTES[sample] for axis in range(len(shape)))
 
 
 class Kind:
@@ -94,7 +105,10 @@ class _Torch(Kind):
         return array.data_ptr()
 
     def probe(self, array: Array) -> tuple[int, Any]:
-        return array.data_ptr(), (self, array.device, array.dtype, array.shape, array.stride())
+        try:
+            return array.data_ptr(), (self, array.device, array.dtype, array.shape, array.stride())
+        except RuntimeError:
+            raise InvalidTypeError("the tensor has no plain memory; if it is sparse, use to_dense()") from None
 
     def meta(self, key: Any) -> Meta:
         _, device, dtype, shape, strides = key
@@ -253,24 +267,25 @@ def copy(target: Array, source: Array, *, wait: bool = True) -> None:
     to, origin = meta_of(target), meta_of(source)
     lead = to if origin.device == HOST else origin
     with working_on(lead.kind, lead.device):
-        into, values = to.kind.native(target), origin.kind.native(source)
         if to.device == origin.device:
-            into[...] = values
-            if to.kind is not origin.kind and to.device != HOST:  # The target's library may be on another stream.
-                load_cupy().cuda.get_current_stream().synchronize()
-        elif HOST not in (to.device, origin.device):
-            copy(target, values.get())
-        elif to.device == HOST and into.flags.c_contiguous:
-            load_cupy().ascontiguousarray(values).get(out=into)
-        elif to.device == HOST:
-            into[...] = values.get()
-        else:
-            staged = into if into.flags.c_contiguous else load_cupy().empty(into.shape, into.dtype)
-            staged.set(np.ascontiguousarray(values))
-            if staged is not into:
-                into[...] = staged
-            if wait:
-                load_cupy().cuda.get_current_stream().synchronize()
+            to.kind.native(target)[...] = origin.kind.native(source)
+            wait = to.kind is not origin.kind and to.device != HOST  # The target's library may be on another stream.
+        elif to.is_dense and origin.is_dense and HOST in (to.device, origin.device):
+            cuda, addresses = load_cupy().cuda, (to.kind.address(target), origin.kind.address(source))
+            cuda.runtime.memcpyAsync(
+                *addresses, target.nbytes, cuda.runtime.memcpyDefault, cuda.get_current_stream().ptr
+            )
+            wait = wait or to.device == HOST
+        else:  # by way of a dense copy on whichever side needs one, or of the host between two GPUs
+            side = (
+                origin if not origin.is_dense else to if not to.is_dense else origin._replace(kind=NUMPY, device=HOST)
+            )
+            staged = adopt(side.kind.empty(to.shape, to.sample, side.device))
+            copy(staged, source)
+            copy(target, staged, wait=wait)
+            wait = False
+        if wait:
+            load_cupy().cuda.get_current_stream().synchronize()
 
 
 def move(array: Array, device: int, *, wait: bool = True) -> Array:

@@ -1,6 +1,5 @@
 """Reads what a call was given, an array or a frame, as pictures in memory."""
 
-import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 from cudascale import arrays
 from cudascale.arrays import Kind, Meta, Shape
 from cudascale.errors import InvalidValueError
-from cudascale.formats import SAMPLE_BYTES, PixelFormat
+from cudascale.formats import PixelFormat
 from cudascale.geometry import check_size
 from cudascale.layout import Layout, Samples
 
@@ -41,10 +40,7 @@ class Operand(NamedTuple):
     def dense(
         cls, pixel_format: PixelFormat | None, shapes: list[Shape], sample: str, kind: Kind, device: int
     ) -> "Operand":
-        def strides(shape: Shape) -> Shape:
-            return tuple(math.prod(shape[axis + 1 :]) * SAMPLE_BYTES[sample] for axis in range(len(shape)))
-
-        return cls(pixel_format, tuple(Meta(kind, device, sample, shape, strides(shape)) for shape in shapes))
+        return cls(pixel_format, tuple(Meta(kind, device, sample, s, arrays.dense_strides(s, sample)) for s in shapes))
 
     def __str__(self) -> str:
         first = self.metas[0]

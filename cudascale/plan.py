@@ -221,7 +221,9 @@ def _words(picture: Picture) -> str:
 
 def _pass_words(stage: Stage, one: Pass) -> str:
     def letters(pixel_format: PixelFormat, components: tuple[int, ...]) -> str:
-        return "".join({"rgb": "RGBAA", "array": "01234"}.get(pixel_format.family, "YUVAA")[i] for i in components)
+        if pixel_format.family == "array":
+            return "channels"
+        return "".join(("RGBAA" if pixel_format.family == "rgb" else "YUVAA")[i] for i in components)
 
     reads = " and ".join(
         f"{letters(stage.source.format, read.components)} {read.x.size}x{read.y.size} by {filter_name(read.x.filter)}"

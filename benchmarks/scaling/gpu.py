@@ -134,12 +134,20 @@ def crops(settings: Namespace) -> Iterator[Row]:
     def ours(next_crops: Callable[[], list]) -> None:
         cudascale.to_tensor(images, crop=next_crops(), dtype="uint8", out=out, **options)
 
-    for name, chosen in [("new", draws), ("the same", draws[:1])]:
-        row = Row(f"256 crops to 224x224, {name} crops each call", microseconds([partial(ours, _cycle(chosen))]))
-        ours(_cycle(draws))
-        exact = [reference.to_tensor(images[at].get(), crop=draws[0][at], **options) * 255 for at in (0, 255)]
-        row.right = bool(np.abs(out.get()[[0, 255]] - np.round(exact)).max() <= 1)
-        add_peer(row, settings, "cvcuda", 1, partial(gpu_peers.cvcuda_crops, images, out, "bilinear", _cycle(chosen)))
+    next_crops = _cycle(draws)
+    cudascale.to_tensor(images, dtype="uint8", out=out, **options)  # compiles
+    first = elapsed(partial(ours, next_crops), 1, finish)
+    yield Row("256 crops to 224x224, first call: every length needs a table", first)
+    for _ in range(100):  # as in any training run, by when nearly every length has been met
+        ours(next_crops)
+    taken = microseconds([partial(ours, next_crops)])
+    ours(_cycle(draws))
+    exact = [reference.to_tensor(images[at].get(), crop=draws[0][at], **options) * 255 for at in (0, 255)]
+    right = bool(np.abs(out.get()[[0, 255]] - np.round(exact)).max() <= 1)
+    for name, wrap_each_call in [("the same images", False), ("new images", True)]:
+        row = Row(f"256 crops to 224x224, new crops of {name} each call", taken, right=right)
+        peer = partial(gpu_peers.cvcuda_crops, images, out, "bilinear", _cycle(draws), wrap_each_call)
+        add_peer(row, settings, "cvcuda", 1, peer)
         yield row.judged("twice CV-CUDA", row.lead and row.lead >= 2)
 
 

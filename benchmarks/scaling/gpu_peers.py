@@ -91,15 +91,18 @@ def cvcuda_chain(case: Case, count: int) -> list[Call]:
     ]
 
 
-def cvcuda_crops(images: list, out: Any, filter: str, next_crops: Callable[[], list]) -> list[Call]:
-    """A variable-shape batch, wrapped once and outside the timing."""
+def cvcuda_crops(images: list, out: Any, filter: str, next_crops: Callable, wrap_each_call: bool) -> list[Call]:
+    """A variable-shape batch. CV-CUDA must wrap arrays before use, which it can skip for ones that it has seen."""
     import cvcuda
 
-    source, target = (cvcuda.as_images(list(arrays), cvcuda.Format.RGB8) for arrays in (images, out))
-    resize = partial(
-        cvcuda.hq_resize_into, target, source, antialias=True, interpolation=_interpolation(cvcuda, filter)
-    )
-    return [lambda: resize(roi=[(top, left, top + down, left + across) for left, top, across, down in next_crops()])]
+    wrapped, target = (cvcuda.as_images(list(arrays), cvcuda.Format.RGB8) for arrays in (images, out))
+
+    def run() -> None:
+        source = cvcuda.as_images(images, cvcuda.Format.RGB8) if wrap_each_call else wrapped
+        roi = [(top, left, top + down, left + across) for left, top, across, down in next_crops()]
+        cvcuda.hq_resize_into(target, source, antialias=True, interpolation=_interpolation(cvcuda, filter), roi=roi)
+
+    return [run]
 
 
 def scale_cuda(case: Case) -> float | None:

@@ -83,8 +83,10 @@ class Choice:
             tasks = [self._task(route, demands) for route in self.routes]
             # Partial sums in single halves would be too coarse for Snap to make a flat picture flat again.
             may_split = self.terms > 1 or not any(isinstance(step, Snap) for one in stage.passes for step in one.steps)
-            for split in dict.fromkeys([tiling.warps_per_tile(tasks, self.terms) if may_split else 1, 1]):
-                banded = banded or tiling.tile_tensor_core(tasks, self.terms, split, self.batch, self.limits)
+            most = tiling.warps_per_tile(tasks, self.terms) if may_split else 1
+            for split in (4, 2, 1):
+                if not banded and split <= most:
+                    banded = tiling.tile_tensor_core(tasks, self.terms, split, self.batch, self.limits)
         self.tiling: Tiling = banded or tiling.tile_general(stage.passes, self.batch, self.limits)
         kinds = [self._kind(route, tile.shape) for route, tile in zip(self.routes, self.tiling.passes, strict=True)]
         distinct = list(dict.fromkeys(kinds))

@@ -51,7 +51,7 @@ Input = _struct(
     picture_x=c_int * 2,
     picture_y=c_int * 2,
 )
-Buffers = _struct("Buffers", rows=c_int, row_pitch=c_int, partial=c_int, kept=c_int, kept_mask=c_int)
+Buffers = _struct("Buffers", rows=c_int, row_pitch=c_int, partial=c_int, kept=c_int, kept_size=c_int)
 
 KERNEL_PARAMS, INPUT = np.dtype(CUDAScaleKernelParams), np.dtype(Input)
 

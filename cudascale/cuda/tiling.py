@@ -198,7 +198,9 @@ def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: in
 
 def block_shapes(columns: int, split: int) -> list[tuple[int, int]]:
     """(warps, stages) from the best down, for a picture `columns` tiles of warps wide. Wide blocks read long runs."""
-    return [(warps, stages) for warps in (4, 2, 1) if split <= warps < 2 * columns * split for stages in (3, 2)]
+    return [
+        (warps, stages) for warps in (4, 2, 1) if split <= warps <= max(2 * columns * split - 1, 2) for stages in (3, 2)
+    ]
 
 
 def walk_depths(rows: int, batch: int, at_once: int, step: float) -> tuple[tuple[int, int], int]:
@@ -228,11 +230,11 @@ def _lay_out(task: Task, shape: WarpShape, warps: int, split: int, stages: int, 
             + 16 * split * max(-(-read.steps // split), steps, held)
         )
         pitch = _padded(pixels * read.pixel_bytes + 36, read.pixel_bytes)
-        kept = 1 << max(read.shared_steps - 1, 0).bit_length()
+        kept = read.shared_steps * tiles * read.components * terms * 512
         rows_bytes = stages * read.planes * 16 * pitch
         partial_bytes = warps * tiles * read.components * 1024 * (split > 1)
-        buffers.append((used, pitch, used + rows_bytes, used + rows_bytes + partial_bytes, kept - 1))
-        used += rows_bytes + partial_bytes + warps * kept * tiles * read.components * terms * 512
+        buffers.append((used, pitch, used + rows_bytes, used + rows_bytes + partial_bytes, kept))
+        used += rows_bytes + partial_bytes + warps * kept
     rows, columns = (16 * tiles, 16 * task.gathered) if task.gathered else (16, 16 * tiles)
     patches = (
         abreast * task.planes * rows * _padded(columns * task.pixel_bytes + 4, task.pixel_bytes)
