@@ -80,6 +80,7 @@ struct Filter {
             UNROLL for (int step = 0; step < HELD; step++) load_horizontal(tile, step, held[tile][step]);
         }
         windows = input.band_y.windows[min(work.y / 16u + threadIdx.x % 32, (work.height() - 1) / 16u)];
+        if (work.y + threadIdx.x % 32 * 16 >= work.height()) windows.start = windows.end;  // so nothing is kept for it
         window = window_of(0);
         load(input.band_y, window.operand, upcoming);
         frontier = window.start;

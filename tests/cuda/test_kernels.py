@@ -104,6 +104,12 @@ def test_a_nan_spoils_only_the_outputs_whose_taps_reach_it(kernel, dtype):
     assert_right_array(result[~spoilt], clean[~spoilt])
 
 
+@pytest.mark.parametrize(("height", "filter"), [(9, "lanczos"), (64, "nearest"), (64, "area")])
+def test_rows_of_tiles_that_share_no_source_rows(kernel, height, filter):
+    image, options = noise((256, 192)), {"width": 96, "height": height, "filter": filter}
+    assert_right_array(scaled(kernel, support.put(image, "cuda"), **options), reference.scale_array(image, **options))
+
+
 def test_rows_too_long_for_shared_memory_go_to_the_general_kernel():
     image = noise((3, 9000, 4), "float32")
     for width in 60, 2:
