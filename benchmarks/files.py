@@ -128,7 +128,7 @@ def commands(row: Row, source: Path, frames: int, folder: Path, has_gpu: bool) -
 
 def measure(command: list, cores: int | None, has_gpu: bool) -> tuple[float, float, float]:
     """Seconds, and the peak gigabytes on the host and on the GPU."""
-    watch = ["nvidia-smi", "-i0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-lms", "250"]
+    watch = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-lms", "250"]
     watcher = subprocess.Popen(watch, stdout=subprocess.PIPE) if has_gpu else None
     before = int(watcher.stdout.readline()) if watcher else 0
     pin = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))] if cores else []

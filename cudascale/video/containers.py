@@ -65,12 +65,12 @@ class Container:
 
     def refusal(self, add: Callable[[OutputContainer], object]) -> str | None:
         """Why the muxer will not take the stream that `add` adds; None if it will."""
-        with av.logging.Capture() as log, self.scratch() as trial:
+        with self.scratch() as trial:
             try:
                 add(trial)
                 trial.start_encoding()
             except (av.FFmpegError, ValueError) as error:
-                return logs.reason(error, log)
+                return logs.reason(error)
         return None
 
 

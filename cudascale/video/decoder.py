@@ -1,11 +1,13 @@
 """Turns packets into frames, on NVDEC where it can, and carries on past damage."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import av
 from av.codec.hwaccel import HWAccel
 
 from cudascale.geometry import MAX_PIXELS
+from cudascale.video import logs
 from cudascale.video.probe import CODEC_TAGS, Video
 from cudascale.video.startup import use_device
 
@@ -34,11 +36,13 @@ class Decoder:
     def __init__(self, video: Video, device: str, threads: int) -> None:
         self._video, self._threads = video, threads
         self._on_trial: list[av.Packet | None] | None = None
+        self._silence: AbstractContextManager[object] = nullcontext()
         self.errors = 0
         if device == "cpu" or not video.suits_nvdec:
             self._use_software()
             return
         use_device(device)
+        self._silence = logs.silence_for(self)
         # FFmpeg refuses a primary context that CuPy has started, but takes the same one as the current context.
         sharing: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
         try:
@@ -64,7 +68,8 @@ class Decoder:
 
     def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         try:
-            return self.context.decode(packet)
+            with self._silence:
+                return self.context.decode(packet)
         except MemoryError:
             if self._on_trial is None:
                 raise

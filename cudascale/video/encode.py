@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
@@ -51,7 +52,7 @@ class Encoding:
         return self.encoder.can_join and not _WHOLE_STREAM.search(str(self.asked.encoder_options))
 
     def open(self, threads: int, context: av.VideoCodecContext | None = None) -> av.VideoCodecContext:
-        made = context or av.CodecContext.create(self.encoder.name, "w")
+        is_trial, made = context is not None, context or av.CodecContext.create(self.encoder.name, "w")
         assert isinstance(made, av.VideoCodecContext)
         context = made
         context.width, context.height, context.pix_fmt = self.width, self.height, self.format.av_name
@@ -62,7 +63,10 @@ class Encoding:
         context.flags |= Flags.frame_duration | (Flags.global_header if self.has_global_header else 0)
         context.thread_type, context.thread_count = "AUTO", threads
         context.options = dict(self._options(threads, context))
-        with av.logging.Capture() as log:
+        # The first opening is a trial, and only settings that are not ours can go wrong in ways that need the log.
+        listens = is_trial and (self.asked.encoder_options or not self.encoder.can_join)
+        listener: AbstractContextManager[logs.Log] = logs.capture() if listens else nullcontext([])
+        with listener as log:
             try:
                 context.open()
             except av.FFmpegError as error:

@@ -1,24 +1,49 @@
-"""FFmpeg's log, which is the only place where it reports a cut-off file or a mistyped encoder parameter."""
+"""FFmpeg's log, for the few things that it says nowhere else, such as a mistyped encoder parameter.
 
-import logging
+The log stays off otherwise. PyAV's callback takes the GIL for every message, however trivial, and NVDEC logs while it
+holds the lock of its frame pool, which another thread needs, GIL in hand, to free a frame. So the two must never meet.
+"""
+
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from weakref import WeakKeyDictionary
 
 import av
 
 type Log = list[tuple[int, str, str]]
 
-# PyAV hands a message to the capture of the thread that logged it, so concurrent files never see each other's.
-# Everything uncaptured goes to the "libav" logger, which stays silent unless the application configures logging.
-if (av.logging.get_level() or 0) < av.logging.INFO:
-    av.logging.set_level(av.logging.INFO)
-av.logging.set_skip_repeated(False)
-logging.getLogger("libav").addHandler(logging.NullHandler())
 os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 writes a banner straight to standard error.
 
+_switch = threading.RLock()
+_decoders: WeakKeyDictionary[object, threading.Lock] = WeakKeyDictionary()
 
-def messages(log: Log, level: int = av.logging.ERROR, name: str | None = None) -> list[str]:
-    """The messages at least as grave as `level`, from anything or from the one component `name`."""
-    return [text.strip().rstrip(".") for gravity, origin, text in log if gravity <= level and name in (None, origin)]
+
+def silence_for(decoder: object) -> threading.Lock:
+    """Turns the log off, and returns a lock that keeps it off while it is held."""
+    with _switch:
+        av.logging.set_level(None)
+        return _decoders.setdefault(decoder, threading.Lock())
+
+
+@contextmanager
+def capture() -> Iterator[Log]:
+    """What this thread logs. Every GPU decoder in the process waits meanwhile, so nothing in here may block."""
+    with _switch, ExitStack() as restore:
+        for lock in list(_decoders.values()):
+            restore.enter_context(lock)
+        restore.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
+        restore.enter_context(av.logging.Capture(local=False))  # Other threads' messages are for nobody.
+        restore.callback(av.logging.set_level, av.logging.get_level())
+        av.logging.set_skip_repeated(False)
+        av.logging.set_level(av.logging.INFO)
+        yield restore.enter_context(av.logging.Capture())
+
+
+def messages(log: Log, level: int = av.logging.ERROR) -> list[str]:
+    """Those at least as grave as `level`."""
+    return [text.strip().rstrip(".") for gravity, _, text in log if gravity <= level]
 
 
 def reason(error: Exception, log: Log | None = None) -> str:

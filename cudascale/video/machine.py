@@ -13,9 +13,9 @@ from cudascale.video.probe import Video
 # The most decoding engines that a GPU has is seven. One more segment keeps them busy while others are scaled.
 _MOST_DECODERS = 8
 _HOST_BYTES = 3 << 30
-_GPU_BYTES = 3 << 30
+_GPU_BYTES = 3800 * 10**6
 # A decoder's reference pictures and the frames on their way through, in frames.
-_FRAMES_HELD = 24
+_FRAMES_HELD = 18
 
 _calls: set[object] = set()
 _calls_lock = threading.Lock()

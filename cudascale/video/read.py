@@ -131,9 +131,10 @@ class _Reader:
             selection.start = float((video.start or source.origin) - source.origin)
         frames = (min(source.seconds or 1e6, selection.end) - selection.start) * video.rate
         self._jobs = jobs or machine.count_jobs(video, self._device, frames / _SHORTEST_SEGMENT, 0, _SEGMENT_BYTES)
-        self._length = max(
-            min(frames / self._jobs, _SEGMENT_BYTES / self._tensor_bytes, _LONGEST_SEGMENT), _SHORTEST_SEGMENT
-        )
+        # Whole rounds of segments, so that no decoder is left to finish alone.
+        longest = min(_SEGMENT_BYTES / self._tensor_bytes, _LONGEST_SEGMENT)
+        rounds = max(math.ceil(frames / self._jobs / longest), 1)
+        self._length = max(frames / self._jobs / rounds, _SHORTEST_SEGMENT)
         # Fields may come in packets of their own, and then only a decoder can count frames.
         may_cut = not (video.is_interlaced and selection.indices is not None)
         lane = Lane(

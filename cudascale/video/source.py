@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
@@ -15,8 +15,9 @@ from av.stream import Disposition, Stream
 
 from cudascale.geometry import MAX_PIXELS, check_size
 from cudascale.video import logs
+from cudascale.video.audit import Audit
 from cudascale.video.bitstream import EntryPoints
-from cudascale.video.clock import Clock, exact
+from cudascale.video.clock import Clock
 from cudascale.video.decoder import new_context
 from cudascale.video.probe import Video, software_decoder_name
 from cudascale.video.report import FileError
@@ -25,9 +26,6 @@ from cudascale.video.threads import Crew
 _HEAD_BYTES = 64 << 20
 PACKET_OVERHEAD = 512
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
-_TRANSPORT_PACKET_SIZES = 188, 192, 204
-_SPLICE_REACH = 32  # One broadcast packet may be split into this many frames of sound.
-_LONGEST_SHORTFALL = 0.5
 
 
 def is_cover(stream: Stream) -> bool:
@@ -52,11 +50,9 @@ class Source:
         self._crew = crew
         self._file = _open_file(name)
         self._head: deque[av.Packet] = deque()
-        self._counts: Counter[int] = Counter()
-        self._ends: dict[int, int] = {}
-        self._complaints: dict[str, None] = {}
-        self._corrupt: list[tuple[int, int]] = []
-        self._splices: set[tuple[int, int]] = set()
+        self._read_errors: set[str] = set()
+        self._has_skipped = False
+        self.damage: list[str] = []
         self.first_packets: dict[int, av.Packet] = {}
         """Of cover art, and of sound whose settings are in its packets."""
         self.seekable = self._file.seekable()
@@ -83,30 +79,24 @@ class Source:
         self._file.close()
 
     def packets(self) -> Iterator[av.Packet]:
-        clock, numbers = Clock(self.origin, self.may_jump), Counter[int]()
+        clock = Clock(self.origin, self.may_jump)
+        descriptor = self._file.fileno() if self.seekable and not self._has_skipped else None
+        audit = Audit(self.container, self.videos, self.origin, descriptor)
         continuous = {stream.index for stream in self.container.streams if stream.type in ("video", "audio")}
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         while packet := self._head.popleft() if self._head else self._read():
-            index = packet.stream_index
-            numbers[index] += 1
-            if packet.is_corrupt:
-                self._corrupt.append((index, numbers[index]))
-                # Outside broadcasts this is the stump of a cut, and would cost the frames still in the decoder.
-                if not self.may_jump:
-                    continue
-            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                self._ends[index] = max(stamp + (packet.duration or 0), self._ends.get(index, stamp))
-            if clock.adjust(packet, index in continuous):
-                self._splices.update((index, numbers[index] + step) for step in range(-_SPLICE_REACH, 2))
-            if packet.size and index not in covers:
+            audit.see(packet)
+            if clock.adjust(packet, packet.stream_index in continuous):
+                audit.note_splice(packet.stream_index)
+            # Outside broadcasts a corrupt packet is the stump of a cut, and would cost the frames still in the decoder.
+            if packet.size and packet.stream_index not in covers and (self.may_jump or not packet.is_corrupt):
                 yield packet
-        self._check_ending()
+        self.damage = [*audit.findings(), *self._read_errors]
 
     def seek(self, video: Video, seconds: float) -> None:
         """Moves to a keyframe that is shown no later than `seconds`, if the file has an index to find one by."""
         if not self.seekable or self.may_jump or not len(video.stream.index_entries):
             return
-        self._counts[video.index] += len(video.stream.index_entries)
         goal, margin = (Fraction(seconds) + self.origin) / video.tick, 0.0
         while margin < seconds:
             with suppress(av.FFmpegError):
@@ -115,74 +105,58 @@ class Source:
                 key = next((packet for packet in iter(self._read, None) if packet.stream_index == video.index), None)
                 is_entry = key is not None and EntryPoints(video.codec, video.header.extradata).is_entry(key)
                 if key and is_entry and key.pts is not None and key.pts <= goal:
-                    self._head = deque([key])
+                    self._head, self._has_skipped = deque([key]), True
                     return
             margin = 2 * margin + 1
         self._rewind()
 
-    @property
-    def damage(self) -> list[str]:
-        """Where two recordings were joined, the demuxer takes the last packets of the first for corrupt."""
-        count = sum(packet not in self._splices for packet in self._corrupt)
-        return [*self._complaints, *[f"data is missing from {count} of its packets"] * bool(count)]
-
     def _open(self, patient: bool = False) -> None:
         """`patient` reads much further in search of a track that starts late."""
-        # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
-        options = {"protocol_whitelist": "none", "fflags": "-genpts"}
         self._patient = patient
-        if patient:
-            options |= {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
         if hasattr(self, "container"):
             self.container.close()
             self._file.seek(0)
-        with av.logging.Capture() as log:
-            try:
-                limits = {"max_pixels": str(MAX_PIXELS)}
-                self.container: InputContainer = av.open(self._file, "r", None, limits, options, buffer_size=1 << 18)
-            except av.FFmpegError as error:
-                raise FileError(self._why_unreadable(error, log)) from None
+        try:
+            self.container: InputContainer = _open_container(self._file, patient)
+        except av.FFmpegError as error:
+            raise FileError(self._why_unreadable(error)) from None
         self._format = self.container.format.name
         if self._format in _TEXT_FORMATS:
             raise FileError("the input is text, not a video")
-        if "matroska" in self._format:  # It may have read to the break already. Other formats also log trifles here.
-            self._complain(log)
-        self._opening_log = log
         self._demuxer = self.container.demux()
 
-    def _why_unreadable(self, error: av.FFmpegError, log: logs.Log) -> str:
-        text = " ".join(logs.messages(log))
-        if "moov atom not found" in text:
-            if self.seekable and os.pread(self._file.fileno(), 4, 4) not in (b"ftyp", b"mdat", b"free", b"wide"):
-                return "the input is not a video, whatever its name says"
-            return "this MP4 or MOV file has no index, so it was cut off or never finished, and nothing can be read"
-        if re.search("whitelist|Unsafe file name|when loading first segment|m3u8", text):
+    def _why_unreadable(self, error: av.FFmpegError) -> str:
+        start = os.pread(self._file.fileno(), 16, 0) if self.seekable else b""
+        if re.search(b"#EXTM3U|ffconcat", start):
             return "the input is a playlist or script that names other files; give the video itself"
-        return f"the input is not a video that can be read ({logs.reason(error, log)})"
+        if "moov atom" not in (reason := logs.reason(error, self._opening_log())):
+            return f"the input is not a video that can be read ({reason})"
+        if start[4:8] in (b"ftyp", b"mdat", b"free", b"wide"):
+            return "this MP4 or MOV file has no index, so it was cut off or never finished, and nothing can be read"
+        return "the input is not a video, whatever its name says"
+
+    def _opening_log(self) -> logs.Log:
+        """Opens a file that is no use once more, to hear why."""
+        if not self.seekable:
+            return []
+        self._file.seek(0)
+        with logs.capture() as log, suppress(av.FFmpegError):
+            _open_container(self._file, False).close()
+        return log
 
     def _rewind(self) -> None:
         self._head.clear()
-        self._counts.clear()
         self._open(self._patient)
 
     def _read(self) -> av.Packet | None:
         self._crew.check()
-        with av.logging.Capture() as log:
-            try:
-                packet = next(self._demuxer, None)
-            except av.FFmpegError as error:
-                packet = None
-                self._complaints[f"it cannot be read to its end ({logs.reason(error, log)})"] = None
-        if log:
-            self._complain(log)
-        if packet is None or (not packet.size and packet.dts is None and packet.pos is None):
-            return None  # PyAV ends with blank packets, which are meant for flushing decoders.
-        self._counts[packet.stream_index] += 1
-        return packet
-
-    def _complain(self, log: logs.Log) -> None:
-        if not self._complaints and (found := logs.messages(log, name=self._format)):
-            self._complaints[f"part of it cannot be read ({found[0]})"] = None
+        try:
+            packet = next(self._demuxer, None)
+        except (av.FFmpegError, OSError) as error:
+            self._read_errors.add(f"it cannot be read to its end ({logs.reason(error)})")
+            return None
+        # PyAV ends with blank packets, which are meant for flushing decoders.
+        return packet if packet and (packet.size or packet.dts is not None or packet.pos is not None) else None
 
     def _probe(self) -> list[Video]:
         """Decodes the first frame of each video stream, keeping the packets to be read again."""
@@ -226,43 +200,16 @@ class Source:
             return f"there is no decoder for the input's video ({streams[0].name or 'an unknown codec'})"
         if not self.seekable and "mov" in self._format:
             return "this MP4 or MOV file has its index at the end, so it cannot come through a pipe; give its name"
-        causes = [*logs.messages(self._opening_log), "the track is empty or damaged"]
+        causes = [*logs.messages(self._opening_log()), "the track is empty or damaged"]
         return f"no frame of the input can be decoded ({causes[0]})"
 
-    def _check_ending(self) -> None:
-        """Demuxers end quietly at a cut, so what was read is compared with what the header promised."""
-        streams = self.container.streams
-        end = float(max((end * exact(streams[index].time_base) for index, end in self._ends.items()), default=0))
-        promised = self.seconds if self.container.duration_estimation_method == "stream" else None
-        is_short = (
-            promised is not None
-            and promised - end + min(float(self.origin), 0) > _LONGEST_SHORTFALL + 1 / self.videos[0].rate
-        )
-        if "mov" in self._format:
-            tracks = [stream for stream in (*streams.video, *streams.audio) if not is_cover(stream)]
-            is_short = any(self._counts[stream.index] < len(stream.index_entries) for stream in tracks)
-        if self._format == "avi":
-            promised = max(float(streams[video.index].frames * video.tick) for video in self.videos)
-            is_short = self.seekable and end < promised - 2 / self.videos[0].rate and promised < 1e6
-        if self._format == "mpegts" and (length := self.container.size):
-            is_short = all(length % size for size in _TRANSPORT_PACKET_SIZES) and not self._ends_on_a_packet(length)
-        if promised and end < promised - 0.1 and (is_short or self._complaints):
-            self._complaints = {f"it ends at {end:.2f} s of {promised:.2f} s": None, **self._complaints}
-        elif is_short:
-            self._complaints["its end is cut off"] = None
-        # PyAV passes on no packets of a track that the demuxer meets only after opening. Its summary lists them.
-        for number, kind in re.findall(
-            r"(?m)^ +Stream #0:(\d+)\S*: (Video|Audio|Subtitle)", self.container.dumps_format()
-        ):
-            if int(number) >= len(streams):
-                self._complaints[
-                    f"{kind.lower()} track {number} begins unannounced partway through, and is missing"
-                ] = None
 
-    def _ends_on_a_packet(self, length: int) -> bool:
-        """A capture may begin in the middle of a packet, and that loses nothing."""
-        tail = os.pread(self._file.fileno(), 1024, max(length - 1024, 0))
-        return any(set(tail[-188::-size]) == {0x47} for size in _TRANSPORT_PACKET_SIZES)
+def _open_container(file: BinaryIO, patient: bool) -> InputContainer:
+    # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
+    options = {"protocol_whitelist": "none", "fflags": "-genpts"}
+    if patient:
+        options |= {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
+    return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS)}, options, buffer_size=1 << 18)
 
 
 def _open_file(name: str) -> BinaryIO:

@@ -1,5 +1,6 @@
 """Starts CUDA, which takes most of a second, while the input is opened and the outputs are planned."""
 
+import ctypes
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from cudascale import devices
@@ -12,8 +13,10 @@ def start_device(name: str) -> Future[str]:
         use_device(device := devices.resolve(name))
         return device
 
-    pool = ThreadPoolExecutor(1, "cudascale")
+    pool = ThreadPoolExecutor(2, "cudascale")
     try:
+        if name.lower() != "cpu":  # The driver starts while CuPy loads. Where there is none, `resolve` says so.
+            pool.submit(lambda: ctypes.CDLL("libcuda.so.1").cuInit(0))
         return pool.submit(start)
     finally:
         pool.shutdown(wait=False)

@@ -14,6 +14,7 @@ import av
 import pytest
 
 import cudascale
+from cudascale.video import logs
 from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
 from cudascale.video.report import DamagedFileError, FileError
@@ -21,6 +22,7 @@ from cudascale.video.target import Target
 from tests.video.media import add_sound, clip, frames, inspect, write
 
 COMMAND = [sys.executable, "-m", "cudascale", "--device", "cpu"]
+NULL_PACKET = b"\x47\x1f\xff\x10".ljust(188, b"\xff")
 
 
 @pytest.fixture
@@ -47,6 +49,39 @@ def test_a_cut_off_input_gives_what_it_holds(tmp_path, suffix, device):
     assert (report.status, report.frames, len(inspect(tmp_path / "out.mkv").frames)) == ("damaged", 40, 40)
 
 
+@pytest.mark.parametrize("live", ["0", "1"])
+def test_matroska_damage_that_the_demuxer_passes_over(tmp_path, live):
+    whole = clip(tmp_path / "whole.mkv", frames(30), codec="ffv1", muxing={"live": live, "cluster_time_limit": "200"})
+    data, packets, source = whole.read_bytes(), inspect(whole).packets, tmp_path / "in.mkv"
+    assert scale(whole, tmp_path / "a.mkv").status == "done"
+    for spoiled, message in [
+        (data[: packets[29].pos + 9], "cut off"),
+        (data[: packets[14].pos - 3] + bytes(8) + data[packets[14].pos + 5 :], "garbled at byte"),
+        (data[: packets[14].pos] + b"\x89" + data[packets[14].pos + 1 :], "packets cannot be read"),
+    ]:
+        source.write_bytes(spoiled)
+        with pytest.raises(DamagedFileError, match=message):
+            scale(source, tmp_path / "out.mkv", overwrite=True)
+
+
+def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
+    """With it on, a frame that is freed while another is allocated deadlocks the process."""
+    source, levels = clip(tmp_path / "in.ts", frames(60)), set()
+    scale(source, tmp_path / "a.mp4", device=device, encoder_options={"tune": "film"})
+    scale(clip(tmp_path / "in.mp4"), tmp_path / "b.mp4", progress=lambda _: levels.add(av.logging.get_level()))
+    assert levels == {None}
+    entered, lock = threading.Event(), logs.silence_for(test_ffmpegs_log_is_off_while_nvdec_works)
+
+    def listen():
+        with logs.capture():
+            entered.set()
+
+    with lock:
+        threading.Thread(target=listen).start()
+        assert not entered.wait(0.05)
+    assert entered.wait(30)
+
+
 def test_a_garbled_picture_is_reported_with_its_time(tmp_path):
     source = clip(tmp_path / "in.mp4", frames(30), options={"g": "10", "bf": "0", "sc_threshold": "0"})
     packet, data = inspect(source).packets[20], bytearray(source.read_bytes())
@@ -58,8 +93,10 @@ def test_a_garbled_picture_is_reported_with_its_time(tmp_path):
 
 def test_a_track_that_begins_unannounced_is_reported(tmp_path):
     silent = clip(tmp_path / "a.ts", frames(250), options={"preset": "ultrafast"})
-    later = clip(tmp_path / "b.ts", frames(10), add_sound)
-    (source := tmp_path / "in.ts").write_bytes(silent.read_bytes() + later.read_bytes() + silent.read_bytes() * 3)
+    later = clip(tmp_path / "b.ts", frames(25), add_sound)
+    (source := tmp_path / "in.ts").write_bytes(
+        silent.read_bytes() + later.read_bytes() + NULL_PACKET * 3000 + silent.read_bytes()
+    )
     with pytest.raises(DamagedFileError, match="audio track 1 begins unannounced"):
         scale(source, tmp_path / "out.ts", preset="ultrafast")
 
