@@ -1,11 +1,11 @@
 """Runs two stages a band at a time, so that the picture between them is a ring of a few rows that stays in cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from cudascale.cpu import sources
-from cudascale.cpu.sides import NO_RING, Side
+from cudascale.cpu.sides import NO_RING, Fold, Side
 from cudascale.cpu.vectors import LANES, VECTOR_BYTES
 from cudascale.layout import Layout, Samples
 from cudascale.plan import Pass, Picture
@@ -26,7 +26,9 @@ class Bands:
     `windows[height][i]` covers band `order[i]` for the components of that height. Neither of its ends ever moves up.
     """
 
-    def __init__(self, between: Picture, passes: Sequence[Pass], may_hold_nan: bool, start: int) -> None:
+    def __init__(
+        self, between: Picture, passes: Sequence[Pass], may_hold_nan: bool, folds: Mapping[int, Fold], start: int
+    ) -> None:
         pixel_format = between.format
         sizes = [
             pixel_format.component_size(i, between.width, between.height) for i in range(len(pixel_format.components))
@@ -35,7 +37,7 @@ class Bands:
         strips = min(-(-read.y.outputs // LANES) for read in inputs)
         self.count = min(strips, 1 + sum(4 * width * height for width, height in sizes) // _BAND_BYTES)
         self.order = range(self.count)[:: -1 if inputs[0].y.step < 0 else 1]
-        self.side = Side(pixel_format, Layout(1, ()), may_hold_nan=may_hold_nan)
+        self.side = Side(pixel_format, Layout(1, ()), may_hold_nan=may_hold_nan, folds=folds)
         ends: dict[int, list[np.ndarray]] = {}
         for read in inputs:
             weights, offsets = sources.down_table(read, self.side)
@@ -46,8 +48,9 @@ class Bands:
             ends.setdefault(sizes[read.components[0]][1], []).extend((first, last + weights.shape[1]))
         self.windows = {height: _windows(np.array(rows)) for height, rows in ends.items()}
         components, rings, self.end = [], [], start
-        for width, height in sizes:
-            held = max((bottom - top for top, bottom in self.windows.get(height, ())), default=1)
+        for component, (width, height) in enumerate(sizes):
+            windows = () if component in folds else self.windows.get(height, ())
+            held = max((bottom - top for top, bottom in windows), default=1)
             rows = min(1 << (held - 1).bit_length(), height)
             pitch = (-(-width // LANES) | 1) * VECTOR_BYTES  # an odd number of lines, so that rows use all cache sets
             components.append(Samples(0, self.end, 4, pitch, 0))

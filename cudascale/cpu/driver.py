@@ -19,7 +19,7 @@ from llvmlite import ir
 from numba import types
 
 from cudascale.cpu.compiling import Kernel, kernel
-from cudascale.cpu.vectors import I64, VECTOR_BYTES, Builder, at, int64_at, least, operation, read
+from cudascale.cpu.vectors import I64, VECTOR_BYTES, Builder, at, int64_at, least, operation, read, write
 from cudascale.layout import Samples
 
 TILE = 64
@@ -87,6 +87,17 @@ def _execute(b: Builder, instruction: ir.Value, buffers: ir.Value, item: ir.Valu
     picture = at(b, b.add(read(b, at(b, buffers, buffer, 8), I64), offset), item, stride)
     arguments = [read(b, buffers, I64), picture, *position, *settings]
     b.call(b.inttoptr(function, ir.FunctionType(ir.VoidType(), [I64] * len(arguments)).as_pointer()), arguments)
+
+
+@kernel
+def locate() -> Callable[..., None]:
+    """Leaves the address of row `y` in word `index` of scratch, for a kernel that needs more pictures than its own."""
+    keep = operation(types.void)(write)
+
+    def run(scratch: int, picture: int, y: int, _x: int, _count: int, pitch: int, index: int) -> None:
+        keep(scratch + 8 * index, picture + y * pitch)
+
+    return run
 
 
 @cache

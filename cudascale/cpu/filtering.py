@@ -5,6 +5,7 @@
 """
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -26,6 +27,7 @@ from cudascale.cpu.vectors import (
     Builder,
     at,
     int32_at,
+    int64_at,
     least,
     operation,
     prefetch,
@@ -75,34 +77,44 @@ def _place_columns(b: Builder, source: ir.Value, scratch: ir.Value, places: ir.V
 
 
 @kernel
-def filter_down(sample: str, block: int, rows: int, is_gathered: bool, is_long: bool) -> Callable[..., None]:
+def filter_down(
+    sample: str, block: int, rows: int, is_gathered: bool, is_long: bool, factors: int
+) -> Callable[..., None]:
     """Filters `samples` columns, `block` at a time, for `rows` outputs at once. The last block overlaps its neighbour.
 
     The columns lie side by side, or if `is_gathered` at the byte offsets in `positions`. Each ends up `places[i]` bytes
     past `columns` in scratch. Loads prefetch a chunk ahead, running on into the strip `next_strip` bytes away.
+    A `Fold` has `factors` and their `levels`; its second factor is the picture that `locate` found.
     """
     size, stored, parts = SAMPLE_BYTES[sample], stored_type(sample), block // LANES
 
     @operation(types.void)
     def sum_block(b: Builder, *values: ir.Value) -> None:
-        target, picture, column, first, weights, taps, pitch, ring, mask, positions, ahead = values
+        target, picture, other, column, first, weights, taps, pitch, ring, mask, positions, ahead, levels = values
+        gains, offsets = ([read(b, at(b, levels, 2 * i + j, 4), F32) for i in range(factors)] for j in (0, 1))
 
-        def fetch(row: ir.Value) -> list[ir.Value]:
+        def fetch(start: ir.Value, tap: ir.Value) -> list[ir.Value]:
+            row = at(b, start, b.and_(b.add(first, tap), ring), pitch)
             if is_gathered:
                 lanes = stored(None)
                 for lane in range(LANES):
                     position = read(b, at(b, at(b, positions, column, 8), lane, 8), I64)
                     lanes = b.insert_element(lanes, read(b, b.add(row, position), stored.element), I32(lane))
-                return [lanes]
+                return [decode(b, sample, lanes, mask)]
             start = at(b, row, column, size)
             for line in range(0, block * size, VECTOR_BYTES):
                 vectors.fetch_ahead(b, b.add(b.add(start, ahead), I64(line)))
-            return [read(b, at(b, start, part, LANES * size), stored) for part in range(parts)]
+            return [decode(b, sample, read(b, at(b, start, part, LANES * size), stored), mask) for part in range(parts)]
+
+        def fold(tap: ir.Value) -> list[ir.Value]:
+            scaled = [
+                [vectors.multiply_add(b, value, gain, offset) for value in fetch(start, tap)]
+                for start, gain, offset in zip((picture, other), gains, offsets)
+            ]
+            return [reduce(b.fmul, each) for each in zip(*scaled)]
 
         def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
-            decoded = [
-                decode(b, sample, part, mask) for part in fetch(at(b, picture, b.and_(b.add(first, tap), ring), pitch))
-            ]
+            decoded = fold(tap) if factors else fetch(picture, tap)
             shares = [read(b, at(b, at(b, weights, tap, 4 * rows), row, 4), F32) for row in range(rows)]
             return [(value, weight) for weight in shares for value in decoded]
 
@@ -112,20 +124,23 @@ def filter_down(sample: str, block: int, rows: int, is_gathered: bool, is_long: 
     def run(
         scratch: int, picture: int, y: int, _x: int, _count: int,
         pitch: int, top: int, ring: int, mask: int, weights: int, offsets: int, taps: int, height: int,
-        samples: int, positions: int, next_strip: int, columns: int, places: int,
+        samples: int, positions: int, next_strip: int, columns: int, places: int, levels: int,
     ) -> None:  # fmt: skip
-        lead = least(_CHUNK, samples)
-        for start in range(0, samples, _CHUNK):
-            stop = least(start + _CHUNK, samples)
+        lead, other = least(_CHUNK, samples), int64_at(scratch, 0)
+        for chunk in range(0, samples, _CHUNK):
+            start, stop = least(chunk, samples - block), least(chunk + _CHUNK, samples)
             for row in range(0, least(LANES, height - y), rows):
                 first, window = top + int32_at(offsets, y + row), weights + 4 * taps * (y + row)
                 for x in range(start, stop, block):
-                    target, column = scratch + row * _STAGING_PITCH + 4 * (x - start), least(x, samples - block)
+                    column = least(x, stop - block)
                     ahead = lead * size if x + lead < samples else next_strip + (lead - samples) * size
-                    sum_block(target, picture, column, first, window, taps, pitch, ring, mask, positions, ahead)
-            for x in range(start, start + ((stop - start + block - 1) & -block), LANES):
-                column = least(x & -block, samples - block) + (x & (block - 1))
-                _place_columns(scratch + 4 * (x - start), scratch + columns, places + 4 * column)
+                    target = scratch + row * _STAGING_PITCH + 4 * (column - start)
+                    sum_block(
+                        target, picture, other, column, first, window, taps, pitch, ring, mask, positions, ahead, levels
+                    )
+            for x in range(chunk, stop, LANES):
+                column = least(x, stop - LANES)
+                _place_columns(scratch + 4 * (column - start), scratch + columns, places + 4 * column)
 
     return run
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudascale.cpu import filtering, pointwise, sources, storing, tables
+from cudascale.cpu import filtering, pointwise, repacking, sources, storing, tables
 from cudascale.cpu.arithmetic import Arithmetic, Fill
 from cudascale.cpu.driver import Code, Job
 from cudascale.cpu.sides import Side, moved
@@ -51,6 +51,14 @@ def divide(one: Pass, transposed: bool, constant_bars: bool) -> Iterator[tuple[P
     ):
         if width and height:
             yield Pass((), (background,), one.components, outputs), Box(left, top, width, height, transposed)
+
+
+def repack_job(one: Pass, box: Box, source: Side, target: Side) -> Job | None:
+    """The job that makes `box` with no arithmetic, if there is one."""
+    if box.transposed or not (origins := repacking.origins(one, source, target)):
+        return None
+    planes = [plane._replace(samples=moved(plane.samples, *box.corner)) for plane in target.planes(one.components)]
+    return Job(0, box.height, 1, repacking.row_code(origins, planes, box.width, source, target), Code())
 
 
 def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) -> tuple[Job, int]:
@@ -107,21 +115,6 @@ def _suits_direct_store(inputs: Sequence[Input], components: Sequence[int], box:
 
 def _coding(target: Side) -> dict[str, int]:
     return {"peak": target.format.peak, "shift": target.format.shift}
-
-
-def copy_jobs(one: Pass, box: Box, source: Side, target: Side) -> Iterator[Job]:
-    """Jobs for a pass that changes no bit."""
-    before, after = source.planes(one.components), target.planes(one.components)
-    pairs = [(first.samples, second.samples, 0) for first, second in zip(before, after)]
-    is_dense = all(plane.samples.step == len(plane.members) * source.size for plane in (*before, *after))
-    if not is_dense or [plane.members for plane in before] != [plane.members for plane in after]:
-        pairs = [(source.layout.components[i], target.layout.components[i], source.size) for i in one.components]
-    for first, second, size in pairs:
-        code = Code()
-        code.add(storing.locate(), first)
-        strides = {"source_step": first.step, "source_pitch": first.pitch, "step": second.step, "pitch": second.pitch}
-        code.add(storing.copy(size), second, **strides, height=box.height)
-        yield Job(box.width, box.height, LANES, code, Code())
 
 
 def _add_store(

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from cudascale.cpu import driver, jobs, threads
+from cudascale.cpu import driver, folding, jobs, threads
 from cudascale.cpu.arithmetic import TILES_END
 from cudascale.cpu.bands import Bands, share
 from cudascale.cpu.driver import Job, Rows
@@ -35,12 +35,13 @@ class Program:
         self._bands: Bands | None = None
         self._first_jobs: list[Job] = []
         if first is not last:
+            passes, folds = folding.fold(first, last, reads)
             pictures = [next(jobs.divide(one, last.transposed, last.constant_bars))[0] for one in last.passes]
-            self._bands = Bands(first.target, pictures, reads.may_hold_nan, TILES_END)
+            self._bands = Bands(first.target, pictures, reads.may_hold_nan, folds, TILES_END)
             self._scratch = self._columns = self._bands.end
-            self._first_jobs = list(self._make_jobs(first, reads, self._bands.side, False))
+            self._first_jobs = list(self._make_jobs(first._replace(passes=passes), reads, self._bands.side))
             reads = self._bands.side
-        self._last_jobs = list(self._make_jobs(last, reads, writes, plan.is_copy))
+        self._last_jobs = list(self._make_jobs(last, reads, writes))
         self._schedules = {(0, 1): driver.pack(list(self._rows(0, 1)))}
         self._native = driver.entry()
 
@@ -51,15 +52,13 @@ class Program:
         else:
             run_all([(self, source, target)])
 
-    def _make_jobs(self, stage: Stage, source: Side, target: Side, is_copy: bool) -> Iterator[Job]:
+    def _make_jobs(self, stage: Stage, source: Side, target: Side) -> Iterator[Job]:
         for whole in stage.passes:
             for one, box in jobs.divide(whole, stage.transposed, stage.constant_bars):
-                if is_copy:
-                    yield from jobs.copy_jobs(one, box, source, target)
-                else:
+                if self._bands or not (job := jobs.repack_job(one, box, source, target)):  # It knows of no rings.
                     job, end = jobs.filter_job(one, box, source, target, self._columns)
                     self._scratch = max(self._scratch, end)
-                    yield job
+                yield job
 
     def _rows(self, part: int, parts: int) -> Iterator[Rows]:
         """The work of one of `parts` parts of a picture. Parts share nothing, and give the same bits as the whole."""

@@ -1,13 +1,24 @@
 """The source or the target of a stage, as the CPU executor addresses it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.layout import Layout, Plane, Samples, group_planes
 from cudascale.steps import SLOTS
 
 NO_RING = -1
+
+
+class Fold(NamedTuple):
+    """A component that is never stored: the product of one or two source components, each scaled and offset."""
+
+    format: PixelFormat
+    factors: tuple[Samples, ...]  # dense, and of one pitch
+    levels: NDArray[np.float32]  # a gain and an offset for each
 
 
 class Side(NamedTuple):
@@ -17,6 +28,7 @@ class Side(NamedTuple):
     layout: Layout
     rings: Sequence[int] = (NO_RING,) * SLOTS
     may_hold_nan: bool = False
+    folds: Mapping[int, Fold] = {}
 
     @property
     def size(self) -> int:

@@ -8,11 +8,12 @@ import numpy as np
 from cudascale.cpu import filtering, tables
 from cudascale.cpu.arithmetic import Fill
 from cudascale.cpu.compiling import has_wide_registers
-from cudascale.cpu.driver import Code
-from cudascale.cpu.sides import Side, moved
+from cudascale.cpu.driver import Code, locate
+from cudascale.cpu.sides import NO_RING, Side, moved
 from cudascale.cpu.vectors import LANES, VECTOR_BYTES
 from cudascale.filters import Table
-from cudascale.layout import Plane
+from cudascale.formats import SAMPLE_BYTES, PixelFormat
+from cudascale.layout import Plane, Samples
 from cudascale.plan import Input
 
 # Adds the instruction that filters across, given `is_shared`, `is_long` and the settings.
@@ -25,10 +26,15 @@ def down_table(read: Input, source: Side) -> Table:
     return table if source.may_hold_nan or table.weights.shape[1] == 1 else tables.grouped(read.y, 2)
 
 
+def is_regular(read: Input) -> bool:
+    """Whether it keeps or halves its width, with up to two taps each way."""
+    is_aligned = tables.is_unchanged(read.x) or tables.halving(read.x) is not None
+    return is_aligned and tables.table(read.y).weights.shape[1] <= 2
+
+
 def suits_rows(read: Input, source: Side) -> bool:
     """Whether `filter_row` can read this input."""
-    is_regular = tables.is_unchanged(read.x) or tables.halving(read.x) is not None
-    return is_regular and tables.table(read.y).weights.shape[1] <= 2 and all(map(source.is_compact, read.components))
+    return is_regular(read) and all(map(source.is_compact, read.components))
 
 
 def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
@@ -42,7 +48,7 @@ def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
             picture,
             length=(read.x.size - 1) * picture.step + source.size,
             shares=0 if shares is None else shares,
-            **_downwards(read, source, component, tables.table(read.y)),
+            **_downwards(read, picture, source.format, source.rings[component], tables.table(read.y)),
         )
     return fills
 
@@ -67,35 +73,49 @@ def strip_fills(strip: Code, add: AddAcross, read: Input, source: Side, columns:
 
 
 def _add_filter_down(strip: Code, read: Input, plane: Plane, source: Side, is_picked: bool, columns: int) -> None:
-    picture, width, down = moved(plane.samples, read.left), read.x.size, down_table(read, source)
-    step = picture.step // source.size
+    component, width, down = read.components[plane.members[0]], read.x.size, down_table(read, source)
+    fold = source.folds.get(component)
+    pixel_format, factors = (fold.format, fold.factors) if fold else (source.format, (plane.samples,))
+    picture, *others = (moved(samples, read.left) for samples in factors)
+    for samples in others:
+        strip.add(locate(), samples, pitch=0, index=0)
+    size = SAMPLE_BYTES[pixel_format.sample]
+    step = picture.step // size
     positions: np.ndarray | int = 0
     if is_gathered := is_picked or abs(step) > 4 or abs(step) * (width - 1) < LANES - 1:
-        starts = tuple(channel * source.size for channel in plane.channels)
+        starts = tuple(channel * size for channel in plane.channels)
         positions, places = tables.gathered(read.x, is_picked, picture.step, starts)
     else:
         places = tables.side_by_side(width, step, plane.channels)
         picture = moved(picture, width - 1 if step < 0 else 0)  # A mirrored view is read from its lowest address.
     rows, is_long = down.weights.ndim - 1, down.weights.shape[1] > filtering.LONG
-    block = LANES * (4 if rows == 1 or has_wide_registers() else 2)
-    if is_gathered or len(places) < block:
-        block = LANES
+    block = LANES if is_gathered else _block(len(places), rows)
     strip.add(
-        filtering.filter_down(source.format.sample, block, rows, is_gathered, is_long),
+        filtering.filter_down(pixel_format.sample, block, rows, is_gathered, is_long, len(factors) if fold else 0),
         picture,
         height=read.y.outputs, samples=len(places), positions=positions, columns=columns, places=places,
-        next_strip=round(LANES * read.y.step) * picture.pitch,
-        **_downwards(read, source, read.components[plane.members[0]], down),
+        next_strip=round(LANES * read.y.step) * picture.pitch, levels=fold.levels if fold else 0,
+        **_downwards(read, picture, pixel_format, NO_RING if fold else source.rings[component], down),
     )  # fmt: skip
 
 
-def _downwards(read: Input, source: Side, component: int, down: Table) -> dict[str, int | np.ndarray]:
+def _block(samples: int, rows: int) -> int:
+    """How many columns to filter down at once: as many as the registers hold, unless the last block wastes too much."""
+    widest = LANES * (4 if rows == 1 or has_wide_registers() else 2)
+    if samples < 2 * LANES:
+        return LANES
+    return widest if samples >= widest and -samples % widest < max(2 * LANES, samples // 8) else 2 * LANES
+
+
+def _downwards(
+    read: Input, picture: Samples, pixel_format: PixelFormat, ring: int, down: Table
+) -> dict[str, int | np.ndarray]:
     """The settings that say which rows an output row is made from."""
     return {
-        "pitch": source.layout.components[component].pitch,
+        "pitch": picture.pitch,
         "top": read.top,
-        "ring": source.rings[component],
-        "mask": source.format.storage_max,
+        "ring": ring,
+        "mask": pixel_format.storage_max,
         "weights": down.weights,
         "offsets": down.offsets,
         "taps": down.weights.shape[1],

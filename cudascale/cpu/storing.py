@@ -107,8 +107,7 @@ def store_rows(sample: str, channels: int) -> Callable[..., None]:
             vectors.fetch_ahead(b, b.add(b.add(target, ahead), I64(line)))
         tiles = [read(b, b.add(column, read_index(b, order, channel)), FLOATS) for channel in range(channels)]
         parts = [b.trunc(encode(b, sample, tile, *coding), stored) for tile in tiles]
-        planar = vectors.join(b, parts + parts[:1] * (channels == 3))
-        packed = vectors.shuffle(b, planar, planar, (i % channels * LANES + i // channels for i in range(pixels.count)))
+        packed = vectors.pick(b, parts, (i % channels * LANES + i // channels for i in range(pixels.count)))
         is_whole = b.and_(b.icmp_unsigned("==", owned, I64(0)), b.icmp_signed(">=", count, I64(pixels.count)))
         with b.if_else(is_whole, likely=True) as (whole, partial):
             with whole:
@@ -150,33 +149,5 @@ def store_scattered(sample: str) -> Callable[..., None]:
         for i in range(count):
             target = picture + y * pitch + (x + i) * step
             scatter(target, pitch, least(LANES, height - y), scratch + tile + i * VECTOR_BYTES, peak, shift)
-
-    return run
-
-
-@kernel
-def locate() -> Callable[..., None]:
-    """Leaves the address of its samples at the start of scratch, because `copy` needs two."""
-    keep = operation(types.void)(write)
-
-    def run(scratch: int, picture: int, _y: int, _x: int, _count: int) -> None:
-        keep(scratch, picture)
-
-    return run
-
-
-@kernel
-def copy(size: int) -> Callable[..., None]:
-    """Copies a strip from the samples that `locate` found, `size` bytes at a time, or in whole rows if that is zero."""
-    copy_bytes = operation(types.void)(vectors.copy_bytes)
-
-    def run(
-        scratch: int, picture: int, y: int, _x: int, count: int,
-        source_step: int, source_pitch: int, step: int, pitch: int, height: int,
-    ) -> None:  # fmt: skip
-        for row in range(y, least(y + LANES, height)):
-            source, target = vectors.int64_at(scratch, 0) + row * source_pitch, picture + row * pitch
-            for x in range(count if size else 1):
-                copy_bytes(source + x * source_step, target + x * step, size or count * step)
 
     return run

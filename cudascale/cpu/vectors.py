@@ -110,6 +110,12 @@ def join(b: Builder, parts: Sequence[ir.Value]) -> ir.Value:
     return shuffle(b, first, second, range(2 * first.type.count))
 
 
+def pick(b: Builder, parts: list[ir.Value], order: Iterable[int]) -> ir.Value:
+    """These lanes of up to four vectors end to end."""
+    whole = join(b, parts + parts[:1] * (len(parts) == 3))
+    return shuffle(b, whole, whole, order)
+
+
 def multiply_add(b: Builder, value: ir.Value, gain: ir.Value, offset: ir.Value) -> ir.Value:
     lanes = value.type.count
     return call(b, f"llvm.fmuladd.v{lanes}f32", value.type, value, spread(b, gain, lanes), spread(b, offset, lanes))

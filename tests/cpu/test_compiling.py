@@ -9,7 +9,7 @@ import numba
 import pytest
 from numba.core import caching
 
-from cudascale.cpu import compiling, storing
+from cudascale.cpu import compiling, driver
 
 
 @pytest.fixture
@@ -20,9 +20,9 @@ def folder(tmp_path, monkeypatch):
 
 def came_from_cache():
     """Makes the smallest kernel afresh, as a new process would, and checks that it runs."""
-    kernel = compiling.Kernel(storing.locate.__wrapped__(), "trial")
+    kernel = compiling.Kernel(driver.locate.__wrapped__(), "trial")
     word = ctypes.c_int64()
-    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(kernel.address)(ctypes.addressof(word), 42, 0, 0, 0)
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 7)(kernel.address)(ctypes.addressof(word), 42, 0, 0, 0, 0, 0)
     assert word.value == 42
     return bool(kernel.compiled.cache_hits)
 
