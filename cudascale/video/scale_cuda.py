@@ -47,6 +47,8 @@ class ScaleCuda:
     size_options: Mapping[str, str]
     """The options that decide the size, which FFmpeg's software `scale` filter shares."""
     filter: Curve
+    enlarging_filter: Curve
+    """For a size at which neither side shrinks."""
     format: str | None
 
     def resolve(self, width: int, height: int, sample_aspect: Fraction) -> tuple[int, int, Fraction, Curve]:
@@ -59,9 +61,11 @@ class ScaleCuda:
                 f"scale_cuda's w={self.size_options['w']}:h={self.size_options['h']} gives no usable size for a "
                 f"{width}x{height} picture; a side runs from 1 to {MAX_SIDE}, and a frame to {MAX_PIXELS} pixels"
             ) from None
+        new_aspect = sample_aspect * Fraction(new_height * width, new_width * height)
         if self.size_options["reset_sar"] == "1":
-            return new_width, new_height, Fraction(1), self.filter
-        return new_width, new_height, sample_aspect * Fraction(new_height * width, new_width * height), self.filter
+            new_aspect = Fraction(1)
+        shrinks = new_width < width or new_height < height
+        return new_width, new_height, new_aspect, self.filter if shrinks else self.enlarging_filter
 
 
 def parse_scale_cuda(text: str) -> ScaleCuda:
@@ -79,7 +83,11 @@ def parse_scale_cuda(text: str) -> ScaleCuda:
 
     # Every curve here passes through the samples, so a frame that keeps its size is the same either way.
     boolean("passthrough")
-    use_tables = options["use_filters"].lower() in ("auto", "-1") or boolean("use_filters")
+    algorithm, param = constant("interp_algo", _ALGORITHMS), _parse_param(options["param"])
+    # Left to itself, FFmpeg 9.0 shrinks with tables and enlarges with fixed kernels. A `param` needs the tables.
+    is_auto = options["use_filters"].lower() in ("auto", "-1")
+    shrinks_with_tables = is_auto or boolean("use_filters")
+    enlarges_with_tables = param is not None if is_auto else shrinks_with_tables
     divisor = options["force_divisible_by"]
     if not (re.fullmatch("[0-9]{1,3}", divisor) and 1 <= int(divisor) <= 256):
         raise InvalidValueError(f"force_divisible_by is {divisor!r}; expected 1 to 256")
@@ -91,7 +99,8 @@ def parse_scale_cuda(text: str) -> ScaleCuda:
             "force_divisible_by": divisor,
             "reset_sar": str(int(boolean("reset_sar"))),
         },
-        filter=_curve(constant("interp_algo", _ALGORITHMS), _parse_param(options["param"]), use_tables),
+        filter=_curve(algorithm, param, shrinks_with_tables),
+        enlarging_filter=_curve(algorithm, param, enlarges_with_tables),
         format=None if options["format"] in ("none", "same") else lookup(options["format"]).name,
     )
 

@@ -107,6 +107,9 @@ def test_scale_cuda_sizes(text, source, expected):
         ("64:64", Bicubic(b=0, c=0), None),
         ("64:64:interp_algo=bicubic:param=0.5:format=yuv420p10le", Bicubic(b=0, c=0.5), "yuv420p10"),
         ("64:64:lanczos:nv12:0", Lanczos(radius=3), "nv12"),
+        ("256:128:lanczos", Lanczos(radius=2), None),
+        ("256:64:lanczos", Lanczos(radius=3), None),
+        ("256:256:lanczos:use_filters=1", Lanczos(radius=3), None),
         ("interp_algo=4:param=5", Lanczos(radius=5), None),
         ("interp_algo=lanczos:param=5:use_filters=0", Lanczos(radius=2), None),
         ("interp_algo=nearest:format=same", "nearest", None),
@@ -115,7 +118,7 @@ def test_scale_cuda_sizes(text, source, expected):
 )
 def test_scale_cuda_curves_and_formats(text, curve, format):
     parsed = parse_scale_cuda(text)
-    assert (parsed.resolve(64, 64, 1)[3], parsed.format) == (curve, format)
+    assert (parsed.resolve(128, 128, 1)[3], parsed.format) == (curve, format)
 
 
 @pytest.mark.parametrize(
