@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -36,8 +36,12 @@ class Meta(NamedTuple):
     @property
     def span(self) -> tuple[int, int]:
         """The bytes, relative to its address, from the array's lowest sample to just past its highest."""
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + SAMPLE_BYTES[self.sample]
+        return span(self.shape, self.strides, SAMPLE_BYTES[self.sample])
+
+
+def span(shape: Sequence[int], strides: Sequence[int], item_bytes: int) -> tuple[int, int]:
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0) + item_bytes
 
 
 @lru_cache(256)
@@ -135,10 +139,25 @@ class _Torch(Kind):
         # The public torch.cuda.current_stream takes as long as a whole launch.
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
 
+    def leave_to_allocator(self, many: Sequence[Array], device: int, handle: int) -> list[Array]:
+        """Tells torch that its tensors are in use on its current stream, and returns the other arrays."""
+        stream, others = _torch_stream(device, handle), []
+        for array in many:
+            if KINDS.get(type(array)) is self:
+                array.record_stream(stream)
+            else:
+                others.append(array)
+        return others
+
     def native(self, array: Array) -> Array:
         torch = sys.modules["torch"]
         bits = array.detach().view(torch.uint16) if array.dtype == torch.bfloat16 else array.detach()
         return load_cupy().from_dlpack(bits) if array.is_cuda else bits.numpy()
+
+
+@lru_cache(256)
+def _torch_stream(device: int, handle: int) -> Any:
+    return sys.modules["torch"].cuda.current_stream(device)
 
 
 NUMPY, CUPY, TORCH = Kind(), _CuPy(), _Torch()
@@ -163,7 +182,7 @@ def adopt(value: object, *, writable: bool = False) -> Array:
     if kind_of(value):
         return value
     mode = getattr(value, "mode", None) if hasattr(value, "__array_interface__") else None  # as a Pillow image has
-    if isinstance(mode, str) and mode not in ("L", "LA", "RGB", "RGBA", "RGBX", "I;16", "F"):
+    if isinstance(mode, str) and mode not in ("L", "LA", "RGB", "RGBA", "I;16", "F"):
         raise InvalidTypeError(
             f"the samples of a mode {mode} image are not gray or RGB levels; use .convert('RGB') first"
         )

@@ -17,6 +17,7 @@ EDGES = ("replicate", "mirror", "renormalize")
 # Positions are ratios of integers below 2**18, so one that misses a tie does so by far more than this,
 # and float64 blurs one that hits it by far less. Adding it makes `floor` exact.
 _TIE = 1e-9
+_NEGLIGIBLE = 1e-6  # a weight that is only float32's rounding
 
 
 class Filter:
@@ -161,9 +162,11 @@ class Axis(NamedTuple):
         # Area's overlaps shrink with the step, until float32 distances are too coarse for them.
         lead = first - centres if step <= 1 / 8 else (first - centres).astype(np.float32)
         weights = self.filter.weigh(np.abs(lead + taps), step).astype(np.float32, copy=False)
-        if step.is_integer():  # Outer taps may then vanish for every output. An unchanged axis becomes a single tap.
-            used = np.flatnonzero(np.abs(weights).max(axis=1) > 1e-6)
-            weights, first = weights[used[0] : used[-1] + 1], first + used[0]
+        # At whole ratios an outer tap may vanish for every output. An unchanged axis becomes a single tap.
+        while np.abs(weights[-1]).max() < _NEGLIGIBLE:
+            weights = weights[:-1]
+        while np.abs(weights[0]).max() < _NEGLIGIBLE:
+            weights, first = weights[1:], first + 1
         weights, offsets = self._fold_edges(weights, first.astype(np.int32))
         weights /= weights.sum(axis=0, dtype=np.float64).astype(np.float32)
         if self.before or self.after:
@@ -186,7 +189,7 @@ class Axis(NamedTuple):
         if self.edge == "renormalize":
             inside = moved * (read == wanted)
             # Chroma of an odd-sized picture can be sited so far out that no weight is left.
-            moved = np.where(np.abs(inside.sum(axis=0)) > 1e-6, inside, moved)
+            moved = np.where(np.abs(inside.sum(axis=0)) > _NEGLIGIBLE, inside, moved)
         first[outputs] = np.minimum(read.min(axis=0), size - taps)
         cells = (read - first[outputs]) * len(outputs) + np.arange(len(outputs))
         weights = weights[:taps]

@@ -33,9 +33,9 @@ class Frame:
     A plane is (H, W) or (H, W, C), after a leading axis for a batch. Planes are used where they are, never copied.
     """
 
-    # `addresses` and `key` are what a call needs from the planes, gathered once. `borrowed` says that the memory
+    # `_addresses` and `key` are what a call needs from the planes, gathered once. `borrowed` says that the memory
     # belongs to a library which may reuse it without regard to our stream.
-    __slots__ = ("__weakref__", "_extent", "_planes", "addresses", "borrowed", "color", "key")
+    __slots__ = ("__weakref__", "_addresses", "_extent", "_parent", "_planes", "borrowed", "color", "key")
 
     def __init__(
         self,
@@ -66,7 +66,10 @@ class Frame:
 
     def _bind(self, planes: Sequence[Array], pixel_format: PixelFormat, color: Color, borrowed: bool) -> None:
         self._planes, self.color, self.borrowed = tuple(planes), color, borrowed
-        self.addresses, keys = zip(*map(arrays.probe, planes), strict=True)
+        addresses, keys = zip(*map(arrays.probe, planes), strict=True)
+        # torch can move a tensor's storage, as it does to share it with another process.
+        self._addresses = None if any(key[0] is arrays.TORCH for key in keys) else addresses
+        self._parent: Frame | None = None
         self.key = frame_key(pixel_format, keys)
         shape = tuple(planes[0].shape[: -1 if "c" in pixel_format.plane_axes[0] else None])
         self._extent = shape[0] if len(shape) == 3 else None, shape[-2], shape[-1]
@@ -81,7 +84,8 @@ class Frame:
     def over(self, planes: Sequence[Array], addresses: tuple[int, ...]) -> Self:
         """This frame over other planes of the same types, shapes and strides. It saves looking at them."""
         frame = self.__new__(type(self))
-        frame._planes, frame.addresses, frame.borrowed = tuple(planes), addresses, False
+        frame._planes, frame._addresses = tuple(planes), None if self._addresses is None else addresses
+        frame.borrowed, frame._parent = False, None
         frame.key, frame.color, frame._extent = self.key, self.color, self._extent
         return frame
 
@@ -174,6 +178,16 @@ class Frame:
         return self._planes
 
     @property
+    def addresses(self) -> tuple[int, ...]:
+        return self._addresses or tuple(arrays.KINDS[type(plane)].address(plane) for plane in self._planes)
+
+    def retag(self, color: Color) -> None:
+        """Records what newly written samples mean, also on the batch that this frame is part of."""
+        self.color = color
+        if self._parent is not None:
+            self._parent.retag(color)
+
+    @property
     def batch(self) -> int | None:
         """How many pictures it holds; None for a single one without a batch axis."""
         return self._extent[0]
@@ -221,7 +235,11 @@ class Frame:
         self._require_writable()
         for mine, theirs in zip(self.planes, other.planes, strict=True):
             arrays.copy(mine, theirs)
-        self.color = other.color
+        if (
+            other.borrowed and (meta := arrays.meta_of(other.planes[0])).device != HOST
+        ):  # Its owner may reuse it at once.
+            arrays.cupy_stream(meta.kind.current_stream(meta.device)).synchronize()
+        self.retag(other.color)
 
     def clear(self) -> None:
         """Sets every pixel to opaque black."""
@@ -255,7 +273,9 @@ class Frame:
             raise InvalidTypeError(f"{self} is one picture, and only a batch can be indexed")
         if not isinstance(index, slice) and not -self.batch <= whole("an index", index) < self.batch:
             raise IndexError(f"index {index} is outside a batch of {self.batch}")
-        return self.wrap([plane[index] for plane in self.planes], self.pixel_format, self.color, self.borrowed)
+        view = self.wrap([plane[index] for plane in self.planes], self.pixel_format, self.color, self.borrowed)
+        view._parent = self
+        return view
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.planes, self.format, self.color)

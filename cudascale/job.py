@@ -30,7 +30,7 @@ class Job:
     def __init__(self, options: Options, source: Operand, color: Color, out: Operand | None) -> None:
         self.source, self._options, self._out = source, options, out
         self.kind, self.home = source.metas[0][:2]
-        self.crop = options.crop
+        self.crop, self.is_given_out = options.crop, out is not None
         self._blank: Frame | None = None  # a result without its planes
         if source.format and options.layout:
             raise InvalidValueError("layout applies to arrays; a frame's format already says how it is stored")

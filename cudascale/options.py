@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import operator
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import chain
@@ -165,19 +164,30 @@ def parse_fill(name: str, value: Any) -> tuple[float, ...] | None:
     return None
 
 
+def plain(value: Any) -> Any:
+    """Lists and arrays as nested tuples of Python numbers: a value that cannot change, and that can be a key."""
+    if type(value) in (int, float, str):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(plain, value))
+    return plain(value.tolist()) if hasattr(value, "tolist") and not isinstance(value, type) else value
+
+
+def _flat(value: Any) -> tuple[Any, ...]:
+    return tuple(chain.from_iterable(map(_flat, value))) if isinstance(value, tuple) else (value,)
+
+
 def whole(name: str, value: Any) -> int:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    number = plain(value)
+    if type(number) is bool or not (isinstance(number, int | float) and number % 1 == 0):
         raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
-    return operator.index(value)
+    return int(number)
 
 
 def numbers(name: str, value: Any, counts: tuple[int, ...] | None) -> tuple[float, ...]:
     """A number or a sequence of them, as finite floats."""
     try:
-        items = value.reshape(-1).tolist() if hasattr(value, "reshape") else value
-        result = tuple(map(float, items if isinstance(items, tuple | list) else (items,)))
+        result = tuple(map(float, _flat(plain(value))))
     except (TypeError, ValueError, OverflowError):
         raise InvalidTypeError(f"{name} must be made of numbers, not {value!r}") from None
     if not result or (counts and len(result) not in counts):

@@ -68,8 +68,9 @@ def result_color(source: Encoding, target: PixelFormat, asked: Color, is_tensor:
     if result.is_hdr and transfer not in (None, "pq", "hlg", "linear"):
         result = result.tagged(matrix="bt709", primaries="bt709")._replace(peak=None)
     result = result.tagged(**asked._asdict()).tagged(transfer=transfer)
-    if source.color.is_hdr and not result.is_hdr and result.primaries is None:
-        result = result.tagged(primaries=source.color.light(source.format.family)[1])
+    primaries = source.color.light(source.format.family)[1]
+    if result.primaries is None and result.assumed(target.family, 1, 1).light(target.family)[1] != primaries:
+        result = result.tagged(primaries=primaries)  # Left untagged, they would now be taken for others.
     if asked.name("matrix") == "rgb" and target.family != "rgb":
         raise InvalidValueError(f"matrix 'rgb' does not apply to {target.name}; ask for an RGB format instead")
     return result

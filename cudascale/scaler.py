@@ -3,18 +3,22 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
+
 from cudascale import arrays
 from cudascale.arrays import HOST, KINDS
-from cudascale.errors import InvalidTypeError, InvalidValueError
+from cudascale.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
+from cudascale.formats import implies_full_range
 from cudascale.frame import Frame
 from cudascale.geometry import Crop
 from cudascale.job import Job
 from cudascale.operands import Operand
-from cudascale.options import Options, parse_crops, parse_options
+from cudascale.options import Options, parse_crops, parse_options, plain
 from cudascale.tags import Color
 
 _JOBS_KEPT = 32
@@ -41,10 +45,10 @@ class Scaler:
 
     def __init__(self, *, stream: Any = None, **options: Any) -> None:
         self._crops = parse_crops(options["crop"]) if _is_list_of_crops(options.get("crop")) else None
-        # Lists are copied, so that the caller changing one cannot change what is pickled.
-        self._given = {name: tuple(value) if isinstance(value, list) else value for name, value in options.items()}
+        # Values are copied, so that the caller changing a list cannot change what is pickled.
+        self._given = {name: plain(value) for name, value in options.items() if self._crops is None or name != "crop"}
         self._stream = stream
-        self._options = self._parse(**options if self._crops is None else options | {"crop": None})
+        self._options = self._parse(**self._given)
         self._jobs: dict[Any, Job] = {}
         self._pinned: dict[int, object] = {}  # what captured graphs point at, by id
 
@@ -57,18 +61,17 @@ class Scaler:
             return self._crop_batch(source, out, stream)
         call = self._prepare(source, out, self._options.crop)
         self._run(call, stream)
-        return (
-            call.result
-            if call.source is source and (out is None or out is call.result)
-            else self._hand_back(call, source, out, stream)
-        )
+        if call.source is source and (out is None or out is call.result):
+            return call.result
+        return self._hand_back(call, source, out, stream)
 
     def describe(self, source: Any) -> str:
         """What a call on `source` would do and which kernel would do it, in words. Nothing is scaled."""
         return self._job_for(source, self._options.crop).describe()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **self._given), ()  # A stream means nothing in another process.
+        crops = {} if self._crops is None else {"crop": self._crop_each(range(len(self._crops)))}
+        return partial(type(self), **self._given | crops), ()  # A stream means nothing in another process.
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
@@ -92,10 +95,17 @@ class Scaler:
         color, borrowed = (source.color, source.borrowed) if isinstance(source, Frame) else (None, source is not given)
         if out is None:
             job = self._job((key, color, None, crop))
-            return Call(job, source, addresses, *job.allocate(), borrowed)
+            return Call(job, source, addresses, *_allocate(job), borrowed)
         result, result_addresses, result_key = _operand(out, writable=True)
         job = self._job((key, color, result_key, crop))
         job.refuse_overlap(addresses, result_addresses)
+        if (
+            result is not out
+            and _is_av(out)
+            and implies_full_range(out.format.name)
+            and job.color.name("range") != "full"
+        ):
+            raise InvalidValueError(f"out is {out.format.name}, which is full range; pass range='full'")
         borrowed = borrowed or (result.borrowed if isinstance(result, Frame) else result is not out)
         return Call(job, source, addresses, result, result_addresses, borrowed)
 
@@ -107,34 +117,26 @@ class Scaler:
             for program in job.programs:
                 program(call.addresses, call.result_addresses)
         else:
-            _streams().run(
-                job.programs,
-                call.addresses,
-                call.result_addresses,
-                job.kind,
-                job.home,
-                stream,
-                call,
-                call.borrowed,
-                self._pinned,
-            )
+            used = (*_planes(call.source), *_planes(call.result))
+            addresses = call.addresses, call.result_addresses
+            _streams().run(job.programs, *addresses, job.kind, job.home, stream, used, call.borrowed, self._pinned)
         if job.target.format:
-            call.result.color = job.color
+            call.result.retag(job.color)
 
     def _run_elsewhere(self, call: Call, stream: Any) -> None:
         """Sends the data to the device that was asked for, a bounded part of a batch at a time, and fetches it back."""
         job, source, result = call.job, call.source, call.result
-        parts = [(source, result)]
+        parts, device = [(source, result)], arrays.device_number(self._options.device)  # "cuda" is the current GPU.
         if job.batch is not None:
             size = sum(plane.nbytes for plane in (*_planes(source), *_planes(result)))
             count = max(_STAGING_BYTES * job.batch // max(size, 1), 1)
             parts = [(source[i : i + count], result[i : i + count]) for i in range(0, job.batch, count)]
         for part, target in parts:
-            planes = [arrays.move(plane, job.device, wait=False) for plane in _planes(part)]  # Fetching back waits.
+            planes = [arrays.move(plane, device, wait=False) for plane in _planes(part)]  # Fetching back waits.
             moved = Frame.wrap(planes, part.pixel_format, part.color) if isinstance(part, Frame) else planes[0]
             there = self._prepare(moved, None, job.crop)
             self._run(there, stream)
-            if stream is not None and job.device != HOST:
+            if stream is not None and device != HOST:
                 _streams().wait_for(stream)
             for mine, theirs in zip(_planes(target), _planes(there.result), strict=True):
                 arrays.copy(mine, theirs)
@@ -160,6 +162,7 @@ class Scaler:
         return [None if math.isnan(crop[0]) else tuple(crop) for crop in self._crops.tolist()]
 
     def _run_all(self, calls: Sequence[Call], stream: Any) -> None:
+        _refuse_overlaps(calls)
         if not all(call.job.device == call.job.home == HOST for call in calls):
             for call in calls:
                 self._run(call, stream)
@@ -171,7 +174,7 @@ class Scaler:
             )
             for call in calls:
                 if call.job.target.format:
-                    call.result.color = call.job.color
+                    call.result.retag(call.job.color)
 
     def _hand_back(self, call: Call, source: Any, out: Any, stream: Any) -> Any:
         """The result as the kind of thing that the caller passed."""
@@ -199,10 +202,11 @@ def scale(source: Any, *, out: Any = None, stream: Any = None, **options: Any) -
 
 def run_once(kind: type[Scaler], source: Any, out: Any, stream: Any, options: dict[str, Any]) -> Any:
     """Calls a scaler of these options, which is kept in case the next call has the same."""
-    try:
-        scaler = _recent(kind, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
-    except TypeError:  # A list or an array cannot be a key. A real fault in the options is raised again here.
-        scaler = None
+    scaler = None
+    if "crop" not in options or not _is_list_of_crops(options["crop"]):  # A list of crops never comes again.
+        options = {name: plain(value) for name, value in options.items()}
+        with suppress(TypeError):  # A value cannot be a key, or is at fault, which is raised again below.
+            scaler = _recent(kind, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
     scaler = scaler or kind(**options)
     result = scaler(source, out=out, stream=stream)
     if scaler._pinned:  # The caller has no scaler to keep alive for the graph's sake.
@@ -223,6 +227,33 @@ def _streams() -> Any:
     from cudascale.cuda import streams
 
     return streams
+
+
+def _allocate(job: Job) -> tuple[Any, Sequence[int]]:
+    try:
+        return job.allocate()
+    except OutOfMemoryError:
+        if job.home == HOST:
+            raise
+    _streams().release(math.inf)  # The memory may be what earlier calls still hold.
+    return job.allocate()
+
+
+def _refuse_overlaps(calls: Sequence[Call]) -> None:
+    """Each call has checked its own result. This checks that none would overwrite another call's source."""
+    read = [each for call in calls for each in zip(call.addresses, call.job.source.metas, strict=True)]
+    written = [
+        each
+        for call in calls
+        if call.job.is_given_out
+        for each in zip(call.result_addresses, call.job.target.metas, strict=True)
+    ]
+    if written:
+        low, high = np.array([np.add(address, meta.span) for address, meta in read]).T
+        for address, meta in written:
+            near = np.flatnonzero((low < address + meta.span[1]) & (high > address + meta.span[0]))
+            if any(read[i][1].device == meta.device and arrays.overlap(*read[i], address, meta) for i in near):
+                raise InvalidValueError("an out overlaps another item's source; give each result its own memory")
 
 
 def _operand(value: Any, *, writable: bool = False) -> tuple[Any, Sequence[int], Any]:

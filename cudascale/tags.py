@@ -67,6 +67,7 @@ NAMES = {
 }
 UNSPECIFIED = {"matrix": 2, "range": 0, "transfer": 2, "primaries": 2, "chroma_location": 0}
 
+_LAST_CODE = 300  # FFmpeg numbers its own additions from 256
 _OUR_NAMES = {kind: {code: names.split()[0] for code, names in table.items()} for kind, table in NAMES.items()}
 _CODES = {
     kind: {name: code for code, names in reversed(table.items()) for name in names.split()}
@@ -77,7 +78,9 @@ _CODES = {
 def code_of(kind: str, tag: Tag) -> int | None:
     """FFmpeg's code for a tag. Codes that FFmpeg reserves or leaves unspecified mean untagged."""
     if isinstance(tag, Integral) and not isinstance(tag, bool):
-        return int(tag) if tag in NAMES[kind] else None
+        if int(tag) <= _LAST_CODE:
+            return int(tag) if tag in NAMES[kind] else None
+        tag = f"bt{tag}"  # as in matrix=709
     name = tag.lower() if isinstance(tag, str) else tag
     if name in (None, "unknown", "unspecified", "reserved"):
         return None

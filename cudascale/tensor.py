@@ -51,12 +51,20 @@ class TensorScaler(Scaler):
         return batch if out is None else out
 
     def _crop_batch(self, source: Any, out: Any, stream: Any) -> Any:
-        if (count := self._job_for(source, None).batch) is None:
+        job = self._job_for(source, None)
+        if job.batch is None:
             return super()._crop_batch(source, out, stream)
-        items = source if isinstance(source, Frame) else arrays.adopt(source)
-        if self._options.layout:  # It names the batch axis, so the items must keep theirs.
-            return self._many([items[index : index + 1] for index in range(count)], out, stream)
-        return self._many([items[index] for index in range(count)], out, stream)
+        items: Any = source if isinstance(source, Frame) else arrays.adopt(source)
+        # A named layout has the batch axis in it, so then the items keep theirs.
+        parts = [items[index : index + 1] if self._options.layout else items[index] for index in range(job.batch)]
+        result = self._many(parts, out, stream)
+        if items is not source and job.home != HOST:  # Its library may reuse the memory without regard to our stream.
+            from cudascale.cuda import streams
+
+            handle = job.kind.current_stream(job.home) if stream is None else streams.handle_of(stream)
+            with arrays.working_on(job.kind, job.home):
+                streams.keep_until_done(items, handle, job.home, items.nbytes)
+        return result
 
     def _in_one_launch(self, sources: Sequence[Any], out: Any, stream: Any) -> Any:
         """The batch, if the list is of like arrays on one GPU; otherwise None, with nothing done."""
@@ -87,17 +95,8 @@ class TensorScaler(Scaler):
         from cudascale.lists import bind_list
 
         if program := bind_list(options, sources, crops, out):
-            streams.run(
-                [program],
-                (),
-                (arrays.probe(out)[0],),
-                kind,
-                first.device,
-                stream,
-                (tuple(sources), out),
-                False,
-                self._pinned,
-            )
+            target = (arrays.probe(out)[0],)
+            streams.run([program], (), target, kind, first.device, stream, (*sources, out), False, self._pinned)
         return out if program else None
 
 

@@ -4,6 +4,7 @@ import math
 from ctypes import addressof
 from typing import Any, NamedTuple
 
+from cudascale.arrays import span
 from cudascale.cuda import tables
 from cudascale.cuda.choice import Choice, Memory, Source
 from cudascale.cuda.params import sized_structs
@@ -102,11 +103,8 @@ class Block:
     def _extent(self, plane: Plane, component: int) -> tuple[int, int]:
         picture, (_, offset, *strides) = self.choice.stage.source, plane.samples
         lengths = (*picture.format.component_size(component, picture.width, picture.height), self.choice.batch)
-        reaches = [(length - 1) * stride for length, stride in zip(lengths, strides, strict=True)]
-        pixel = (plane.channels[-1] + 1) * SAMPLE_BYTES[picture.format.sample]
-        return offset + sum(min(reach, 0) for reach in reaches), offset + sum(
-            max(reach, 0) for reach in reaches
-        ) + pixel
+        low, high = span(lengths, strides, (plane.channels[-1] + 1) * SAMPLE_BYTES[picture.format.sample])
+        return offset + low, offset + high
 
     def _word(self, field: Any) -> int:
         return (addressof(field) - addressof(self.struct)) // 8

@@ -79,6 +79,7 @@ class RaggedProgram:
         )
         self._shelves = _Shelf(), _Shelf()
         self._launches: dict[tuple[float, ...], tuple[Program, np.ndarray]] = {}
+        self._spare: list[Any] = []
         self._lock = threading.Lock()
 
     def bind(self, items: Items) -> Callable[..., object] | None:
@@ -127,7 +128,10 @@ class RaggedProgram:
         cuda, choice = load_cupy().cuda, launch.choice
         for p, out in enumerate(route.target for route in choice.routes):
             inputs["params"]["dst"][:, p, : len(out.planes)] = [target + plane.samples.offset for plane in out.planes]
-        staged = cuda.alloc_pinned_memory(inputs.nbytes)
+        # Pinned memory cannot be allocated while a graph is being captured, so the warming call sets some aside.
+        staged = self._spare.pop() if capturing and self._spare else cuda.alloc_pinned_memory(inputs.nbytes)
+        if not (capturing or self._spare):
+            self._spare.append(cuda.alloc_pinned_memory(inputs.nbytes))
         np.frombuffer(staged, np.uint8, inputs.nbytes)[:] = inputs.view(np.uint8).ravel()
         with runtime.scratch(inputs.nbytes, stream, capturing) as address:
             cuda.runtime.memcpyAsync(address, staged.ptr, inputs.nbytes, cuda.runtime.memcpyHostToDevice, stream.ptr)
