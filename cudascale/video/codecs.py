@@ -36,7 +36,7 @@ class Encoder:
     can_join: bool = True
     """Whether separately encoded segments make one stream."""
     bytes_per_pixel: int = 30
-    """Working memory, as measured at the default preset."""
+    """Working memory, as measured at the default preset with six threads."""
 
     @property
     def copies_frames(self) -> bool:
@@ -82,7 +82,7 @@ _ENCODERS = (
         fixed_keyframes={"scenecut": "0"},
         hdr10=("mastering-display", "cll"),
         sides=(1, 16384),
-        bytes_per_pixel=130,
+        bytes_per_pixel=220,
     ),
     Encoder(
         "libx265",
@@ -95,7 +95,7 @@ _ENCODERS = (
         hdr10=("master-display", "max-cll"),
         only_formats=_X265_FORMATS,
         sides=(16, 16384),
-        bytes_per_pixel=220,
+        bytes_per_pixel=330,
     ),
     Encoder(
         "libsvtav1",
@@ -119,7 +119,7 @@ _ENCODERS = (
         only_formats=("yuv420p", "yuva420p", "yuv422p", "yuv440p", "yuv444p"),
         sides=(1, 16384),
         takes_odd_sizes=True,
-        bytes_per_pixel=150,
+        bytes_per_pixel=170,
     ),
     Encoder("prores_ks", "prores", options={"vendor": "apl0"}),
     Encoder("ffv1", "ffv1", options={"g": "1", "slicecrc": "1"}, takes_odd_sizes=True),

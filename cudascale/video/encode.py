@@ -26,6 +26,7 @@ KEYFRAME_INTERVAL = 250
 # Settings that describe the stream as a whole, which a fresh encoder at a join would break.
 _WHOLE_STREAM = re.compile(r"\b(g|keyint|maxrate|bufsize|pass|stats|intra-refresh|zones|qpfile)\b|vbv-|pass[12]")
 _PRORES_PROFILES = {"apco": "proxy", "apcs": "lt", "apcn": "standard", "apch": "hq", "ap4h": "4444", "ap4x": "4444xq"}
+_MEMORY_BY_PRESET = dict.fromkeys(PRESETS[:3], 0.7) | dict.fromkeys(PRESETS[3:5], 1.0)
 _GENEROUS_BITS_PER_PIXEL = 0.3
 
 
@@ -50,6 +51,12 @@ class Encoding:
     @property
     def can_join(self) -> bool:
         return self.encoder.can_join and not _WHOLE_STREAM.search(str(self.asked.encoder_options))
+
+    @property
+    def bytes_per_pixel(self) -> float:
+        """Slower presets look further ahead, and hold every frame that they look at."""
+        preset = (self.asked.preset or "fast").lower()
+        return self.encoder.bytes_per_pixel * (_MEMORY_BY_PRESET.get(preset, 1.5) if self.encoder.speed else 1)
 
     def open(self, threads: int, context: av.VideoCodecContext | None = None) -> av.VideoCodecContext:
         is_trial, made = context is not None, context or av.CodecContext.create(self.encoder.name, "w")

@@ -5,15 +5,15 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from cudascale import devices
 from cudascale.video.probe import Video
 
 # The most decoding engines that a GPU has is seven. One more segment keeps them busy while others are scaled.
 _MOST_DECODERS = 8
-_HOST_BYTES = 3 << 30
-_GPU_BYTES = 3800 * 10**6
+# With the interpreter, CUDA and the packets being read ahead, a process stays under 4 GB.
+_HOST_BYTES = 2200 * 10**6
+_GPU_BYTES = 3400 * 10**6
 # A decoder's reference pictures and the frames on their way through, in frames.
 _FRAMES_HELD = 18
 
@@ -39,18 +39,17 @@ def cores() -> int:
     return max(count // max(len(_calls), 1), 1)
 
 
-class Threads(NamedTuple):
-    decoder: int
-    encoder: int
-
-
-def threads(jobs: int) -> Threads:
-    """Frame threads wait on each other a third of the time, so there are more of them than cores."""
+def decoder_threads(jobs: int) -> int:
     share = cores() / jobs
-    return Threads(min(math.ceil(share) + (share > 1), 16), min(math.ceil(1.5 * share), 32))
+    return min(math.ceil(share) + (share > 1), 16)
 
 
-def count_jobs(video: Video, device: str, segments: float, encoder_bytes: int, tensor_bytes: int) -> int:
+def encoder_threads(jobs: float) -> int:
+    """Frame threads spend about half their time waiting for each other, so there are far more of them than cores."""
+    return min(math.ceil(min(3 / jobs, 1.5) * cores()), 32)
+
+
+def count_jobs(video: Video, device: str, segments: float, encoder_bytes: float, tensor_bytes: int) -> int:
     """`segments` is how many there may be. The bytes are what one holds: encoders on the host, tensors on `device`."""
     calls, decoder_bytes = max(len(_calls), 1), _FRAMES_HELD * video.frame_bytes + tensor_bytes
     on_nvdec = device != "cpu" and video.suits_nvdec

@@ -84,7 +84,7 @@ class _VideoWork:
         else:
             # A pipe of unknown length may be live, and cutting would hold its pictures back.
             frames = source.seconds * self._video.rate if source.seconds else 10**9 * source.seekable
-            memory = sum(size * each.encoder.bytes_per_pixel for size, each in zip(self._plane_bytes, self._encodings))
+            memory = sum(size * each.bytes_per_pixel for size, each in zip(self._plane_bytes, self._encodings))
             self._jobs = machine.count_jobs(self._video, self._device, math.ceil(frames / KEYFRAME_INTERVAL), memory, 0)
         should_cut = _is_cheap_join if self._jobs > 1 else None
         return Lane(
@@ -97,11 +97,16 @@ class _VideoWork:
         )
 
     def _work(self, segment: Segment) -> Iterator[Encoded | None]:
-        threads = machine.threads(1 if segment.is_alone else self._jobs)
-        pictures = Pictures(segment, self._device, threads.decoder, self._options.deinterlace, self._findings)
+        jobs = 1 if segment.is_alone else self._jobs
+        pictures = Pictures(
+            segment, self._device, machine.decoder_threads(jobs), self._options.deinterlace, self._findings
+        )
         scaled = self._crew.ahead(self._scale(self._crew.ahead(self._grouped(pictures))))
+        # The rungs of a ladder divide the threads by their sizes.
+        threads = (machine.encoder_threads(jobs * sum(self._plane_bytes) / size) for size in self._plane_bytes)
         encoders = [
-            SegmentEncoder(each.encoding, threads.encoder, each.extradata, self._findings) for each in self._renditions
+            SegmentEncoder(each.encoding, max(count, 2), each.extradata, self._findings)
+            for each, count in zip(self._renditions, threads)
         ]
         index, time_base = self._video.index, self._video.time_base
         for item in scaled:

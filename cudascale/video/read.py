@@ -184,7 +184,7 @@ class _Reader:
 
     def _convert(self, segment: Segment, limit: int | None) -> Iterator[_Tensor | None]:
         use_device(self._device)
-        threads = machine.threads(1 if segment.is_alone else self._jobs).decoder
+        threads = machine.decoder_threads(1 if segment.is_alone else self._jobs)
         index, tick = segment.first_index, float(self._video.time_base)
         for picture in islice(Pictures(segment, self._device, threads, "off", self._findings), limit):
             if picture is None:

@@ -140,16 +140,17 @@ class Rendition:
                 asked = asked.tagged(range="limited")
             elif codec == "mjpeg" or formats.implies_full_range(self._format or ""):
                 asked = asked.tagged(range="full")
-            # Players assume one siting for these, whatever the source had.
-            if (
-                target.subsampling != (1, 1)
-                and codec not in ("h264", "hevc")
-                and video.color.name("chroma_location") != "topleft"
-            ):
+            if target.subsampling != (1, 1) and not self._can_record_siting(codec, target.subsampling):
                 asked = asked.tagged(chroma_location="center" if codec == "mjpeg" else "left")
         source = video.color.assumed(video.format.family, video.width, video.height)
         result = recipe.result_color(recipe.Encoding(video.format, source), target, asked, False)
         return result.assumed(target.family, width, height)
+
+    def _can_record_siting(self, codec: str, subsampling: tuple[int, int]) -> bool:
+        """Where it cannot, chroma is moved to where players will assume it is."""
+        if subsampling == (2, 2) and codec in ("h264", "hevc", "av1"):
+            return codec != "av1" or self.video.color.name("chroma_location") == "topleft"
+        return codec == "ffv1" and self._container.is_matroska
 
     def _time_base(self, choice: Choice, rate: Fraction) -> Fraction:
         """AVI and the older codecs count frames rather than time."""

@@ -74,9 +74,10 @@ class Source:
         self.seconds = self.container.duration / av.time_base if self.container.duration else None
 
     def close(self) -> None:
-        with suppress(AttributeError, RuntimeError):  # It never opened, or its reader is stuck on a pipe.
-            self.container.close()
-        self._file.close()
+        with suppress(RuntimeError):  # Its reader is stuck on a pipe, and keeps the file until it comes back.
+            if hasattr(self, "container"):
+                self.container.close()
+            self._file.close()
 
     def packets(self) -> Iterator[av.Packet]:
         clock = Clock(self.origin, self.may_jump)

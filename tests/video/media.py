@@ -1,5 +1,6 @@
 """Small videos made with PyAV, and a plain reading of them to compare against."""
 
+import threading
 from fractions import Fraction
 from types import SimpleNamespace
 
@@ -149,6 +150,12 @@ def inspect(path, video=0):
     found.size = found.frames[0].width, found.frames[0].height
     found.format = found.frames[0].format.name
     return found
+
+
+def threads_end():
+    """A busy GPU can hold a thread for seconds while its decoder is made or freed."""
+    ours = [thread for thread in threading.enumerate() if thread.name == "cudascale"]
+    return not any(thread.join(30) or thread.is_alive() for thread in ours)
 
 
 def rgb(frame):

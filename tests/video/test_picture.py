@@ -113,6 +113,18 @@ def test_the_default_codec_keeps_depth_subsampling_and_alpha(tmp_path, halve, co
     assert given == "gray" or np.abs(rgb(found.frames[0])[2, 2] - picture()[4, 4]).max() < 12
 
 
+@pytest.mark.parametrize("format", ["yuvj420p", "yuvj422p"])
+def test_jpeg_chroma_stays_where_the_file_says_it_is(tmp_path, halve, format):
+    ramp = np.dstack([np.tile(np.arange(0, 256, 8, np.uint8)[:, None], (16, 1, 1)).reshape(16, 32)] * 3) * np.uint8(
+        [1, 0, 0]
+    )
+    frame = av.VideoFrame.from_ndarray(ramp, "rgb24").reformat(format=format)
+    source = clip(tmp_path / "in.mov", [frame], codec="mjpeg", options={"qmax": "1", "qmin": "1"})
+    pair = inspect(source).frames[0], halve(source, size="25%", crf=1).frames[0]
+    before, after = (cudascale.to_tensor(each, width=8, height=4)[0, :, 2:6] * 255 for each in pair)
+    assert abs(np.mean(after - before)) < 2
+
+
 def test_a_palette_without_transparency_is_plain_colour(tmp_path, halve):
     palette = np.full((256, 4), (255, 200, 40, 40), np.uint8)
     frame = av.VideoFrame.from_ndarray((np.zeros((48, 64), np.uint8), palette), "pal8")

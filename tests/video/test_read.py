@@ -1,12 +1,10 @@
-import threading
-
 import numpy as np
 import pytest
 
 import cudascale
 from cudascale.video.decoder import Decoder
 from cudascale.video.report import DamagedFileError
-from tests.video.media import clip, corners, frames, inspect, picture
+from tests.video.media import clip, corners, frames, inspect, picture, threads_end
 
 COUNT = 300
 SMALL = {"width": 16, "height": 12}
@@ -84,7 +82,7 @@ def test_options_apply_to_the_upright_picture(tmp_path, rotate, flip):
 def test_abandoning_it_stops_its_threads(video, device):
     for _ in cudascale.read(video[0], batch=1, jobs=3, device=device):
         break
-    assert not [thread for thread in threading.enumerate() if thread.name == "cudascale"]
+    assert threads_end()
 
 
 def test_damage_is_raised_after_what_could_be_read(tmp_path, device):

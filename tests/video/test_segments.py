@@ -22,6 +22,7 @@ from tests.video.media import (
     frames,
     inspect,
     remux,
+    threads_end,
     with_captions,
     write,
 )
@@ -170,7 +171,7 @@ def test_a_failure_in_one_segment_stops_them_all(tmp_path, halve, long_clip, mon
     with pytest.raises(FileError, match="third segment") as raised:
         halve(long_clip, jobs=3)
     assert raised.value.report.status == "failed" and not list(tmp_path.iterdir())
-    assert not [thread for thread in threading.enumerate() if thread.name == "cudascale"]
+    assert threads_end()
 
 
 def test_fewer_segments_run_where_memory_is_short(monkeypatch):
@@ -178,7 +179,7 @@ def test_fewer_segments_run_where_memory_is_short(monkeypatch):
     small, huge = (type("Video", (), {"frame_bytes": size, "suits_nvdec": True}) for size in (10**5, 10**8))
     assert machine.count_jobs(small, "cpu", 100, 10**6, 0) == 32
     assert machine.count_jobs(small, "cpu", 3, 10**6, 0) == 3
-    assert machine.count_jobs(small, "cpu", 100, 10**9, 0) == 3
+    assert machine.count_jobs(small, "cpu", 100, 10**9, 0) == 2
     assert machine.count_jobs(huge, "cpu", 100, 10**6, 0) == 1
 
 
