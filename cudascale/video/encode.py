@@ -110,6 +110,8 @@ class Encoding:
             # Its banner names the thread count, which would make the segments' headers differ.
             parameters |= {"log-level": "none", "info": "0", "pools": str(threads)}
             context.thread_count = 0
+            if self.width <= 48:  # Its vector code for the tree writes past the end of rows this short.
+                parameters["cutree"] = "0"
         elif encoder.name == "libsvtav1":
             parameters |= {"lp": str(min(threads.bit_length(), 6))}
         elif encoder.name == "prores_ks":
@@ -148,9 +150,9 @@ class Encoding:
             option, values = self.encoder.speed
             preset = (preset or "fast").lower()
             return {option: str(dict(zip(PRESETS, values)).get(preset, preset))}
-        if preset and "preset" not in names:
+        if preset and self.asked.codec and "preset" not in names:
             raise FileError(f"{self.encoder.name} has no presets; leave out --preset")
-        return {"preset": preset} if preset else {}
+        return {"preset": preset} if preset and "preset" in names else {}
 
     def _hdr10(self) -> dict[str, str]:
         if not self.encoder.hdr10:

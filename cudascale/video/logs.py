@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import av
@@ -16,14 +17,27 @@ type Log = list[tuple[int, str, str]]
 
 os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 writes a banner straight to standard error.
 
+_QUIET = -8
 _switch = threading.RLock()
 _decoders: WeakKeyDictionary[object, threading.Lock] = WeakKeyDictionary()
+
+
+def is_on() -> bool:
+    return av.logging.get_level() not in (None, _QUIET)
+
+
+def _turn_off() -> None:
+    """Not `set_level(None)`, which raises in any thread that is already inside the callback."""
+    av.logging.set_level(_QUIET)
+    av.logging.set_libav_level(_QUIET)
+    av.logging.restore_default_callback()
 
 
 def silence_for(decoder: object) -> threading.Lock:
     """Turns the log off, and returns a lock that keeps it off while it is held."""
     with _switch:
-        av.logging.set_level(None)
+        if is_on():
+            _turn_off()
         return _decoders.setdefault(decoder, threading.Lock())
 
 
@@ -35,7 +49,7 @@ def capture() -> Iterator[Log]:
             restore.enter_context(lock)
         restore.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
         restore.enter_context(av.logging.Capture(local=False))  # Other threads' messages are for nobody.
-        restore.callback(av.logging.set_level, av.logging.get_level())
+        restore.callback(partial(av.logging.set_level, av.logging.get_level()) if is_on() else _turn_off)
         av.logging.set_skip_repeated(False)
         av.logging.set_level(av.logging.INFO)
         yield restore.enter_context(av.logging.Capture())

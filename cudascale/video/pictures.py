@@ -19,6 +19,8 @@ _NOT_CARRIED = {
     "DYNAMIC_HDR_PLUS": "HDR10+ data",
     "DYNAMIC_HDR_VIVID": "HDR Vivid data",
 }
+# Others may send a hidden frame, or a mere repeat, as a packet of its own. So may these for a field.
+_ONE_FRAME_A_PACKET = ("h264", "hevc", "av1", "mpeg2video", "prores", "ffv1")
 # A time that steps back by less is a stray, and is squeezed in. By more, the clock has restarted.
 _LONGEST_STRAY = Fraction(1, 2)
 
@@ -58,6 +60,9 @@ class Pictures:
         self._video: Video = segment.video
         self._deinterlacer = Deinterlacer(deinterlace, threads)
         self._deinterlace = deinterlace
+        self._awaited: set[int] = set()
+        self._first_pts: int | None = None
+        self._packets_are_frames = self._video.codec in _ONE_FRAME_A_PACKET
         self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
 
     def __iter__(self) -> Iterator[Picture | None]:
@@ -76,11 +81,24 @@ class Pictures:
                 )
             is_next = self._segment.stop is not None and (following.frame.pts or 0) >= self._segment.stop
             if is_last or (is_next and not is_interlaced):
-                return
+                break
             is_ours, is_last = bool(current) or self._segment.start is None or not is_interlaced, is_next
             before, current = current.frame if current and is_interlaced else None, following
-        if current and is_ours:
-            yield from self._progressive(before, current._replace(is_last=True), None)
+        else:
+            if current and is_ours:
+                yield from self._progressive(before, current._replace(is_last=True), None)
+        self._account_for_packets()
+
+    def _account_for_packets(self) -> None:
+        """Decoders drop some damaged frames without an error."""
+        first, stop = self._first_pts, self._segment.stop
+        if first is None:
+            return
+        if self._segment.start is None and any(pts < first for pts in self._awaited):
+            self._findings.notes["left out frames before the first keyframe, which cannot be decoded"] = None
+        for pts in self._awaited if self._packets_are_frames else ():
+            if first < pts and (stop is None or pts < stop):
+                self._fault(pts * self._video.subdivision)
 
     def _progressive(
         self, before: av.VideoFrame | None, picture: Picture, after: av.VideoFrame | None
@@ -112,10 +130,13 @@ class Pictures:
             if frame is None:
                 yield None
                 continue
+            self._awaited.discard(frame.pts or 0)
+            self._packets_are_frames &= not frame.interlaced_frame
             if last is None:
                 if start is not None and frame.pts is not None and frame.pts < start:
                     continue
                 self._findings.decoders.add(decoder.name)
+                self._first_pts = frame.pts
                 # Pictures that lead up to the first keyframe refer to what came before it, and fail with no harm done.
                 errors = decoder.errors
                 expected = self._segment.first_key
@@ -143,8 +164,10 @@ class Pictures:
         for packet in self._segment.packets():
             if packet is None:
                 yield None
-            else:
-                yield from decoder.decode(packet)
+                continue
+            if packet.pts is not None and not packet.is_discard:
+                self._awaited.add(packet.pts)
+            yield from decoder.decode(packet)
         yield from decoder.decode(None)
 
     def _time(self, frame: av.VideoFrame, last: Picture | None) -> int:

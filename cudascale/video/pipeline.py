@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import av
 
+from cudascale.frame import Frame
 from cudascale.video import machine
 from cudascale.video.canvas import Canvas
 from cudascale.video.encode import KEYFRAME_INTERVAL, SegmentEncoder
@@ -149,8 +150,8 @@ class _VideoWork:
                 yield None
                 continue
             frames = [video.frame(picture.frame, self._device) for picture in group]
-            if any((frame.width, frame.height) != (video.width, video.height) for frame in frames):
-                self._findings.notes["the picture changes size, and is fitted into the first"] = None
+            for frame in frames:
+                self._note_changes(frame)
             canvases, results = next(turns), []
             for number, rendition in enumerate(self._renditions):
                 if number not in canvases or not rendition.encoding.encoder.copies_frames:
@@ -162,3 +163,10 @@ class _VideoWork:
                 results.append(canvases[number].draw(list(zip(scalers, frames))))
             # The decoded frames have served, and a GPU's decoder is waiting to use them again.
             yield [picture._replace(frame=frame) for picture, frame in zip(group, results[0])], results
+
+    def _note_changes(self, frame: Frame) -> None:
+        first, now = self._video.format, frame.pixel_format
+        if (frame.width, frame.height) != (self._video.width, self._video.height):
+            self._findings.notes["the picture changes size, and is fitted into the first"] = None
+        if now.subsampling != first.subsampling or (now.depth > 8) != (first.depth > 8):
+            self._findings.notes["the picture changes pixel format, and is converted to the first"] = None

@@ -1,4 +1,4 @@
-"""Cut and corrupted files, seeded. CUDASCALE_FUZZ_FILES=500 makes a long run."""
+"""Spoiled files and odd options, seeded. CUDASCALE_FUZZ_FILES=800 and CUDASCALE_FUZZ_OPTIONS=2000 make long runs."""
 
 import os
 import random
@@ -61,3 +61,38 @@ def test_a_spoiled_file_gives_a_report(tmp_path, originals, seed):
     assert report.status == "done" or report.notes
     with suppress(cudascale.Error):
         list(cudascale.read(source, width=8, height=8, device="cpu", start=dice.choice([None, 0.5]), jobs=2))
+
+
+VALUES = {
+    "size": ["50%", "24p", "33x21", "1x1", "x2", "200%", "40000x", None],
+    "codec": ["h264", "hevc", "av1", "vp9", "prores", "ffv1", "mpeg4", "mjpeg", "png", "gif", "libvpx", "aac", ""],
+    "container": ["mp4", "mov", "mkv", "webm", "ts", "avi", "flv", "nut", "gif", "ogg", "wav", "null", "rtp", ""],
+    "format": ["yuv420p10", "nv12", "gray", "rgb24", "yuva420p", "yuvj422p", "gbrpf32", "uyvy422", "p010le"],
+    "fit": ["pad", "crop", "inside", "stretch"],
+    "crop": [(0, 0, 1, 1), (0.5, 0.5, 63, 47), (63.9, 0, 1, 48), (0, 0, 64.9, 48), "1,2,3,4"],
+    "background": [255, (1, 2, 3), "replicate", 300, None],
+    "crf": [0, 20.5, 63, float("nan"), "20"],
+    "bitrate": ["1k", "2G", "1e6", 50000],
+    "preset": ["ultrafast", "13", "p4", ""],
+    "encoder_options": [
+        {"g": 0},
+        {"threads": "x"},
+        {"video_size": "8x8"},
+        {"pixel_format": "gray"},
+        {"flags": "+pass2"},
+    ],
+    "scale_cuda": ["32:24", "w=iw/3:h=-2", "-1:-1:format=yuv444p", "1:32000", ""],
+    "linear": [True],
+    "sdr": [True],
+}
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CUDASCALE_FUZZ_OPTIONS", "24"))))
+def test_any_mix_of_options_works_or_gets_a_message(tmp_path, originals, monkeypatch, seed):
+    monkeypatch.chdir(tmp_path)
+    dice = random.Random(seed)
+    options = {name: dice.choice(VALUES[name]) for name in dice.sample(sorted(VALUES), dice.randint(1, 4))}
+    try:
+        assert cudascale.scale_file(originals[6], "out.mkv", device="cpu", **options).frames == 5
+    except cudascale.Error as error:
+        assert "\n" not in str(error) and not os.listdir()

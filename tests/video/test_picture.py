@@ -192,7 +192,7 @@ def test_a_change_of_size_or_format_loses_no_frame(tmp_path, halve, device):
     )
     found = halve(source, ".mp4", device=device)
     assert [corners(rgb(frame)) for frame in found.frames] == ["rgbw"] * 10 + ["kkkk"] * 5
-    assert "changes size" in found.notes
+    assert "changes size" in found.notes and "changes pixel format" in found.notes
 
 
 def test_a_change_of_pixel_shape_is_fitted(tmp_path, halve):

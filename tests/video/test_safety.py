@@ -68,8 +68,8 @@ def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
     """With it on, a frame that is freed while another is allocated deadlocks the process."""
     source, levels = clip(tmp_path / "in.ts", frames(60)), set()
     scale(source, tmp_path / "a.mp4", device=device, encoder_options={"tune": "film"})
-    scale(clip(tmp_path / "in.mp4"), tmp_path / "b.mp4", progress=lambda _: levels.add(av.logging.get_level()))
-    assert levels == {None}
+    scale(clip(tmp_path / "in.mp4"), tmp_path / "b.mp4", progress=lambda _: levels.add(logs.is_on()))
+    assert levels == {False}
     entered, lock = threading.Event(), logs.silence_for(test_ffmpegs_log_is_off_while_nvdec_works)
 
     def listen():
@@ -80,6 +80,15 @@ def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
         threading.Thread(target=listen).start()
         assert not entered.wait(0.05)
     assert entered.wait(30)
+
+
+def test_a_frame_that_the_decoder_drops_in_silence_is_reported(tmp_path, device):
+    source = clip(tmp_path / "in.mp4", frames(12, 160, 144), codec="libx265")
+    packet, data = inspect(source).packets[-1], bytearray(source.read_bytes())
+    data[packet.pos + 4] = 48 << 1  # a kind of unit that decoders must ignore
+    source.write_bytes(data)
+    with pytest.raises(DamagedFileError, match=f"missing near {float(packet.pts * packet.time_base):.2f} s"):
+        scale(source, tmp_path / "out.mp4", device=device)
 
 
 def test_a_garbled_picture_is_reported_with_its_time(tmp_path):
@@ -283,6 +292,13 @@ def test_an_output_that_is_a_pipe_is_written_in_place(tmp_path, stream_bytes, co
     reader.join()
     found = inspect(tmp_path / "got")
     assert pipe.is_fifo() and len(found.frames) == 200 and len(found.sound) == len(inspect(source).sound)
+
+
+def test_x265_does_not_corrupt_memory_on_a_narrow_picture(tmp_path, source):
+    checked = os.environ | {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
+    subprocess.run(
+        [*COMMAND, source, "-o", tmp_path / "out.mp4", "-s", "50%", "--codec", "hevc"], env=checked, check=True
+    )
 
 
 def test_standard_input_to_standard_output(tmp_path, stream_bytes):

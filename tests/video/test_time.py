@@ -77,6 +77,7 @@ def test_a_capture_may_begin_between_keyframes(tmp_path, halve, codec):
     (source := tmp_path / "in.ts").write_bytes(whole.read_bytes()[inspect(whole).packets[4].pos - 50 :])
     found = halve(source, ".mp4")
     assert (found.report.status, len(found.frames)) == ("done", 30)
+    assert "before the first keyframe" in found.notes
 
 
 def test_an_empty_packet_does_not_end_the_video(tmp_path, halve):
