@@ -108,7 +108,7 @@ class Arithmetic:
     def _combine(self, terms: dict[int, float], bias: Bias) -> int:
         tile, sources, gains = self._free_tile(), np.array([*terms], np.int32), np.array([*terms.values()], np.float32)
         self._code.add(
-            pointwise.combine(),
-            sources=sources, gains=gains, terms=len(terms), bias=bias.values, bias_pitch=bias.pitch, target=tile,
+            pointwise.combine(len(terms)),
+            sources=sources, gains=gains, bias=bias.values, bias_pitch=bias.pitch, target=tile,
         )  # fmt: skip
         return tile

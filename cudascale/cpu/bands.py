@@ -1,6 +1,6 @@
 """Runs two stages a band at a time, so that the picture between them is a ring of a few rows that stays in cache."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Bands:
     """
 
     def __init__(
-        self, between: Picture, passes: Sequence[Pass], may_hold_nan: bool, folds: Mapping[int, Fold], start: int
+        self, between: Picture, passes: Sequence[Pass], may_hold_nan: bool, folds: Sequence[Fold], start: int
     ) -> None:
         pixel_format = between.format
         sizes = [
@@ -49,7 +49,7 @@ class Bands:
         self.windows = {height: _windows(np.array(rows)) for height, rows in ends.items()}
         components, rings, self.end = [], [], start
         for component, (width, height) in enumerate(sizes):
-            windows = () if component in folds else self.windows.get(height, ())
+            windows = () if self.side.is_folded(component) else self.windows.get(height, ())
             held = max((bottom - top for top, bottom in windows), default=1)
             rows = min(1 << (held - 1).bit_length(), height)
             pitch = (-(-width // LANES) | 1) * VECTOR_BYTES  # an odd number of lines, so that rows use all cache sets

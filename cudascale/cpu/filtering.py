@@ -78,20 +78,23 @@ def _place_columns(b: Builder, source: ir.Value, scratch: ir.Value, places: ir.V
 
 @kernel
 def filter_down(
-    sample: str, block: int, rows: int, is_gathered: bool, is_long: bool, factors: int
+    sample: str, block: int, rows: int, is_gathered: bool, is_long: bool, factors: int, alpha_channel: int | None
 ) -> Callable[..., None]:
     """Filters `samples` columns, `block` at a time, for `rows` outputs at once. The last block overlaps its neighbour.
 
     The columns lie side by side, or if `is_gathered` at the byte offsets in `positions`. Each ends up `places[i]` bytes
-    past `columns` in scratch. Loads prefetch a chunk ahead, running on into the strip `next_strip` bytes away.
-    A `Fold` has `factors` and their `levels`; its second factor is the picture that `locate` found.
+    past `columns` in scratch. Loads prefetch a chunk ahead, running on into the strip `next_strip` bytes away,
+    which is all that gathers prefetch.
+    A `Fold` has `levels` for one or two `factors`; the second is the alpha plane that `locate` found.
     """
     size, stored, parts = SAMPLE_BYTES[sample], stored_type(sample), block // LANES
 
     @operation(types.void)
     def sum_block(b: Builder, *values: ir.Value) -> None:
         target, picture, other, column, first, weights, taps, pitch, ring, mask, positions, ahead, levels = values
-        gains, offsets = ([read(b, at(b, levels, 2 * i + j, 4), F32) for i in range(factors)] for j in (0, 1))
+        gains, offsets = (
+            [read(b, at(b, levels, 2 * i + j, VECTOR_BYTES), FLOATS) for i in range(factors)] for j in (0, 1)
+        )
 
         def fetch(start: ir.Value, tap: ir.Value) -> list[ir.Value]:
             row = at(b, start, b.and_(b.add(first, tap), ring), pitch)
@@ -99,6 +102,8 @@ def filter_down(
                 lanes = stored(None)
                 for lane in range(LANES):
                     position = read(b, at(b, at(b, positions, column, 8), lane, 8), I64)
+                    if lane % 4 == 0:
+                        vectors.fetch_ahead(b, b.add(b.add(row, position), ahead))
                     lanes = b.insert_element(lanes, read(b, b.add(row, position), stored.element), I32(lane))
                 return [decode(b, sample, lanes, mask)]
             start = at(b, row, column, size)
@@ -111,6 +116,9 @@ def filter_down(
                 [vectors.multiply_add(b, value, gain, offset) for value in fetch(start, tap)]
                 for start, gain, offset in zip((picture, other), gains, offsets)
             ]
+            if alpha_channel is not None:  # Each lane is weighed by its pixel's alpha, and that itself by one.
+                alphas = [LANES + i if i % 4 == alpha_channel else i // 4 * 4 + alpha_channel for i in range(LANES)]
+                scaled.append([vectors.shuffle(b, value, FLOATS(1.0), alphas) for value in scaled[0]])
             return [reduce(b.fmul, each) for each in zip(*scaled)]
 
         def terms(tap: ir.Value) -> list[tuple[ir.Value, ir.Value]]:
@@ -134,6 +142,7 @@ def filter_down(
                 for x in range(start, stop, block):
                     column = least(x, stop - block)
                     ahead = lead * size if x + lead < samples else next_strip + (lead - samples) * size
+                    ahead = next_strip if is_gathered else ahead
                     target = scratch + row * _STAGING_PITCH + 4 * (column - start)
                     sum_block(
                         target, picture, other, column, first, window, taps, pitch, ring, mask, positions, ahead, levels

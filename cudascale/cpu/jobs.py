@@ -9,6 +9,7 @@ import numpy as np
 from cudascale.cpu import filtering, pointwise, repacking, sources, storing, tables
 from cudascale.cpu.arithmetic import Arithmetic, Fill
 from cudascale.cpu.driver import Code, Job
+from cudascale.cpu.mixing import plan_mix
 from cudascale.cpu.sides import Side, moved
 from cudascale.cpu.vectors import LANES
 from cudascale.layout import Plane
@@ -74,7 +75,11 @@ def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) ->
         and all(map(target.is_compact, one.components))
     )
     strip, tile, fills = Code(), Code(), dict[int, Fill]()
-    is_direct = not in_rows and len(steps) == 1 and _suits_direct_store(inputs, one.components, box, target)
+    mix = None if all(map(sources.is_regular, inputs)) else plan_mix(inputs, one.steps, source.format.storage_max)
+    filtered = len(mix.gains) if mix else sum(len(read.components) for read in inputs)
+    is_direct = (
+        not in_rows and len(steps) == filtered == 1 and _suits_direct_store(inputs[0], one.components, box, target)
+    )
 
     def add_across(is_shared: bool, is_long: bool, **settings: Any) -> None:
         if not is_direct:
@@ -88,11 +93,11 @@ def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) ->
         if in_rows:
             fills |= sources.row_fills(tile, read, source)
         else:
-            more, columns = sources.strip_fills(strip, add_across, read, source, columns)
+            more, columns = sources.strip_fills(strip, add_across, read, source, mix, columns)
             fills |= more
     column, row = box.corner
     dither = tables.Dither(column % LANES, row % LANES, box.transposed, in_rows)
-    tiles = Arithmetic(tile, fills).run(one.steps, one.outputs, dither)
+    tiles = Arithmetic(tile, fills).run(mix.steps if mix else one.steps, one.outputs, dither)
     for result, output in zip(tiles, one.outputs):
         if target.format.is_float and (output.low, output.high) != (-math.inf, math.inf):
             tile.add(pointwise.clamp(), tile=result, low=float(output.low), high=float(output.high))
@@ -103,11 +108,11 @@ def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) ->
     return Job(box.width, box.height, LANES, strip, tile), columns
 
 
-def _suits_direct_store(inputs: Sequence[Input], components: Sequence[int], box: Box, target: Side) -> bool:
-    """Whether one component becomes one integer plane."""
+def _suits_direct_store(read: Input, components: Sequence[int], box: Box, target: Side) -> bool:
+    """Whether the one component that is filtered becomes one integer plane."""
     return (
-        [len(read.components) for read in inputs] == [len(components)] == [1]
-        and tables.table(inputs[0].x).weights.shape[1] <= filtering.LONG
+        len(components) == 1
+        and tables.table(read.x).weights.shape[1] <= filtering.LONG
         and target.layout.components[components[0]].step == target.size
         and not (box.transposed or target.format.is_float)
     )

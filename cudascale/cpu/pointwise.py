@@ -23,9 +23,6 @@ from cudascale.cpu.vectors import (
     at,
     at_least,
     at_most,
-    float_at,
-    fma,
-    int32_at,
     load,
     load_quad,
     multiply,
@@ -105,20 +102,25 @@ def snap() -> Callable[..., None]:
 
 
 @kernel
-def combine() -> Callable[..., None]:
+def combine(terms: int) -> Callable[..., None]:
     """Adds `terms` tiles, each times its gain, to the bias."""
+
+    @operation(types.void)
+    def add_up(b: Builder, *values: ir.Value) -> None:
+        scratch, y, count, sources, gains, bias, bias_pitch, target = values
+        tiles = [b.add(scratch, vectors.read_index(b, sources, term)) for term in range(terms)]
+        factors = [read(b, at(b, gains, term, 4), F32) for term in range(terms)]
+        with vectors.loop(b, I64(0), count, 4) as i:
+            total = _read_bias(b, bias, bias_pitch, y, i)
+            for tile, factor in zip(tiles, factors):
+                total = vectors.multiply_add(b, read(b, at(b, tile, i, VECTOR_BYTES), vectors.QUAD), factor, total)
+            vectors.write(b, at(b, b.add(scratch, target), i, VECTOR_BYTES), total)
 
     def run(
         scratch: int, _picture: int, y: int, _x: int, count: int,
-        sources: int, gains: int, terms: int, bias: int, bias_pitch: int, target: int,
+        sources: int, gains: int, bias: int, bias_pitch: int, target: int,
     ) -> None:  # fmt: skip
-        for i in range(0, count, 4):
-            total = _load_bias(bias, bias_pitch, y, i)
-            for term in range(terms):
-                total = fma(
-                    load_quad(scratch + int32_at(sources, term) + i * VECTOR_BYTES), float_at(gains, term), total
-                )
-            store(scratch + target + i * VECTOR_BYTES, total)
+        add_up(scratch, y, count, sources, gains, bias, bias_pitch, target)
 
     return run
 

@@ -35,8 +35,8 @@ class Program:
         self._bands: Bands | None = None
         self._first_jobs: list[Job] = []
         if first is not last:
-            passes, folds = folding.fold(first, last, reads)
             pictures = [next(jobs.divide(one, last.transposed, last.constant_bars))[0] for one in last.passes]
+            passes, folds = folding.fold(first, pictures, reads)
             self._bands = Bands(first.target, pictures, reads.may_hold_nan, folds, TILES_END)
             self._scratch = self._columns = self._bands.end
             self._first_jobs = list(self._make_jobs(first._replace(passes=passes), reads, self._bands.side))

@@ -1,6 +1,6 @@
 """The source or the target of a stage, as the CPU executor addresses it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +14,13 @@ NO_RING = -1
 
 
 class Fold(NamedTuple):
-    """A component that is never stored: the product of one or two source components, each scaled and offset."""
+    """Components that are never stored: those of a plane of the source, scaled, offset and perhaps weighed by alpha."""
 
     format: PixelFormat
-    factors: tuple[Samples, ...]  # dense, and of one pitch
-    levels: NDArray[np.float32]  # a gain and an offset for each
+    plane: Plane  # its members are the components themselves
+    levels: NDArray[np.float32]  # vectors of gains and of offsets, for the plane and then for `alpha_plane`
+    alpha_plane: Samples | None = None
+    alpha_channel: int | None = None
 
 
 class Side(NamedTuple):
@@ -28,7 +30,7 @@ class Side(NamedTuple):
     layout: Layout
     rings: Sequence[int] = (NO_RING,) * SLOTS
     may_hold_nan: bool = False
-    folds: Mapping[int, Fold] = {}
+    folds: Sequence[Fold] = ()
 
     @property
     def size(self) -> int:
@@ -36,6 +38,9 @@ class Side(NamedTuple):
 
     def planes(self, components: Sequence[int]) -> tuple[Plane, ...]:
         return group_planes(self.layout, components, self.format)
+
+    def is_folded(self, component: int) -> bool:
+        return any(component in fold.plane.members for fold in self.folds)
 
     def is_compact(self, component: int) -> bool:
         """Whether its samples run forwards, close enough together to be moved as vectors."""

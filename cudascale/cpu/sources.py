@@ -1,6 +1,6 @@
 """Chooses the kernels that read and filter the inputs of a pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,8 @@ from cudascale.cpu import filtering, tables
 from cudascale.cpu.arithmetic import Fill
 from cudascale.cpu.compiling import has_wide_registers
 from cudascale.cpu.driver import Code, locate
-from cudascale.cpu.sides import NO_RING, Side, moved
+from cudascale.cpu.mixing import Mix, add_mix
+from cudascale.cpu.sides import NO_RING, Fold, Side, moved
 from cudascale.cpu.vectors import LANES, VECTOR_BYTES
 from cudascale.filters import Table
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
@@ -53,7 +54,9 @@ def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
     return fills
 
 
-def strip_fills(strip: Code, add: AddAcross, read: Input, source: Side, columns: int) -> tuple[dict[int, Fill], int]:
+def strip_fills(
+    strip: Code, add: AddAcross, read: Input, source: Side, mix: Mix | None, columns: int
+) -> tuple[dict[int, Fill], int]:
     """Also returns where in scratch the transposed strip ends, given that it starts at `columns`."""
     taps = tables.table(read.x).weights.shape[1]
     # Gathering is slow, but pays where single taps skip most columns.
@@ -62,23 +65,35 @@ def strip_fills(strip: Code, add: AddAcross, read: Input, source: Side, columns:
     is_shared = not source.may_hold_nan and taps <= filtering.LONG and 5 * tables.span(read.x, 4) < 8 * taps
     weights, offsets = tables.in_quads(read.x, is_shared, is_picked)
     across = partial(add, is_shared, taps > filtering.LONG, weights=weights, offsets=offsets, taps=weights.shape[1])
-    fills: dict[int, Fill] = {}
-    for plane in source.planes(read.components):
-        _add_filter_down(strip, read, plane, source, is_picked, columns)
-        for member in plane.members:
-            fills[read.components[member]] = partial(across, columns=columns)
-            columns += (read.x.outputs if is_picked else read.x.size) * VECTOR_BYTES
+    width, starts = read.x.outputs if is_picked else read.x.size, dict[int, int]()
+    for plane, fold in _planes(read, source):
+        _add_filter_down(strip, read, plane, fold, source, is_picked, columns)
+        for component in plane.members:
+            starts[component] = columns
+            columns += width * VECTOR_BYTES
         columns += VECTOR_BYTES
-    return fills, columns
+    strips = [starts[component] for component in read.components]
+    if mix:
+        add_mix(strip, mix, strips, width)
+    slots = range(len(mix.gains)) if mix else read.components
+    return {slot: partial(across, columns=start) for slot, start in zip(slots, strips)}, columns
 
 
-def _add_filter_down(strip: Code, read: Input, plane: Plane, source: Side, is_picked: bool, columns: int) -> None:
-    component, width, down = read.components[plane.members[0]], read.x.size, down_table(read, source)
-    fold = source.folds.get(component)
-    pixel_format, factors = (fold.format, fold.factors) if fold else (source.format, (plane.samples,))
-    picture, *others = (moved(samples, read.left) for samples in factors)
-    for samples in others:
-        strip.add(locate(), samples, pitch=0, index=0)
+def _planes(read: Input, source: Side) -> Iterator[tuple[Plane, Fold | None]]:
+    """The planes that hold an input, with the components themselves as their members."""
+    stored = [component for component in read.components if not source.is_folded(component)]
+    for plane in source.planes(stored):
+        yield plane._replace(members=tuple(stored[member] for member in plane.members)), None
+    yield from ((fold.plane, fold) for fold in source.folds if set(fold.plane.members) & set(read.components))
+
+
+def _add_filter_down(
+    strip: Code, read: Input, plane: Plane, fold: Fold | None, source: Side, is_picked: bool, columns: int
+) -> None:
+    picture, width, down = moved(plane.samples, read.left), read.x.size, down_table(read, source)
+    pixel_format, ring = (fold.format, NO_RING) if fold else (source.format, source.rings[plane.members[0]])
+    if fold and fold.alpha_plane:
+        strip.add(locate(), moved(fold.alpha_plane, read.left), pitch=0, index=0)
     size = SAMPLE_BYTES[pixel_format.sample]
     step = picture.step // size
     positions: np.ndarray | int = 0
@@ -90,12 +105,13 @@ def _add_filter_down(strip: Code, read: Input, plane: Plane, source: Side, is_pi
         picture = moved(picture, width - 1 if step < 0 else 0)  # A mirrored view is read from its lowest address.
     rows, is_long = down.weights.ndim - 1, down.weights.shape[1] > filtering.LONG
     block = LANES if is_gathered else _block(len(places), rows)
+    folding = (len(fold.levels), fold.alpha_channel) if fold else (0, None)
     strip.add(
-        filtering.filter_down(pixel_format.sample, block, rows, is_gathered, is_long, len(factors) if fold else 0),
+        filtering.filter_down(pixel_format.sample, block, rows, is_gathered, is_long, *folding),
         picture,
         height=read.y.outputs, samples=len(places), positions=positions, columns=columns, places=places,
         next_strip=round(LANES * read.y.step) * picture.pitch, levels=fold.levels if fold else 0,
-        **_downwards(read, picture, pixel_format, NO_RING if fold else source.rings[component], down),
+        **_downwards(read, picture, pixel_format, ring, down),
     )  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -117,3 +118,18 @@ def test_frames_stay_within_their_planes(source, target):
         ]
         frames[1].clear()
         assert_right_frame(cudascale.scale(frames[0], out=frames[1], **options), exact)
+
+
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [("nv12", "yuv420p"), ("yuv420p10", "p010"), ("rgb24", "bgr24"), ("yuv422p", "uyvy422"), ("yuyv422", "nv16")],
+)
+def test_repacked_frames_keep_every_code_and_stay_within_their_planes(source, target):
+    for seed, width in enumerate([2, 32, 34, 64, 66, 128, 130, 258]):
+        picture = noise_picture(source, width, 4, seed)
+        expected = frame_of(replace(picture, format=target))
+        frame = cudascale.Frame([fenced_copy(plane, seed % 2) for plane in frame_of(picture).planes], source)
+        for at_end in False, True:
+            out = cudascale.Frame([fenced_copy(~plane, at_end) for plane in expected.planes], target)
+            cudascale.scale(frame, format=target, out=out)
+            assert all(map(np.array_equal, out.planes, expected.planes))

@@ -1,0 +1,71 @@
+"""Each shortcut is taken where it is meant to be, and gives what the long way gives."""
+
+import numpy as np
+import pytest
+
+import cudascale
+from cudascale.cpu import folding, jobs
+from tests import reference
+from tests.library.support import assert_right_frame, frame_of, noise_picture
+
+
+def results_of(monkeypatch, owner, name):
+    """Collects what a function returns from now on."""
+    function, results = getattr(owner, name), []
+
+    def record(*arguments):
+        results.append(function(*arguments))
+        return results[-1]
+
+    monkeypatch.setattr(owner, name, record)
+    return results
+
+
+@pytest.mark.parametrize(("source", "target"), [("p010", "yuv420p10"), ("yuv420p10", "p010"), ("gbrp", "rgb24")])
+def test_repacking_gives_the_bits_of_filtering_even_from_dirty_samples(monkeypatch, source, target):
+    planes = frame_of(noise_picture(source, 150, 6)).planes
+    rng = np.random.default_rng(0)
+    frame = cudascale.Frame([rng.integers(0, 2**16, plane.shape).astype(plane.dtype) for plane in planes], source)
+    options = {"format": target, "crop": (2, 2, 140, 4)}
+    made = results_of(monkeypatch, jobs, "repack_job")
+    repacked = cudascale.Scaler(**options)(frame)
+    assert made
+    assert all(made)
+    monkeypatch.setattr(jobs, "repack_job", lambda *_: None)
+    assert all(map(np.array_equal, repacked.planes, cudascale.Scaler(**options)(frame).planes))
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        ("yuva420p", {"width": 50}),
+        ("yuva420p", {"width": 9, "format": "nv12", "filter": "nearest"}),
+        ("argb", {"width": 41, "crop": (3, 5, 70, 60), "format": "yuv420p"}),
+        ("bgra", {"width": 9, "filter": "nearest", "rotate": 90}),
+    ],
+)
+def test_folding_alpha_into_the_read_changes_no_bit(monkeypatch, source, options):
+    frame = frame_of(noise_picture(source, 83, 75))
+    made = results_of(monkeypatch, folding, "fold")
+    folded = cudascale.Scaler(**options)(frame)
+    assert made[0].folds
+    monkeypatch.setattr(folding, "_folds", lambda *_: ())
+    assert all(map(np.array_equal, folded.planes, cudascale.Scaler(**options)(frame).planes))
+
+
+def test_mixing_between_the_axes_is_right_and_keeps_ties_flat(monkeypatch):
+    options = {"width": 90, "height": 40, "format": "yuv420p", "filter": "lanczos", "matrix": "bt601", "range": "full"}
+    scaler, picture = cudascale.Scaler(**options), noise_picture("rgb24", 19, 11)
+    made = results_of(monkeypatch, jobs, "plan_mix")
+    assert_right_frame(scaler(frame_of(picture)), reference.scale_picture(picture, **options))
+    assert [len(mix.gains) for mix in made] == [1, 2]
+    colors = np.random.default_rng(0).integers(0, 256, (100_000, 3))
+    ties = colors[colors @ [299, 587, 114] % 1000 == 500].astype(np.uint8)
+    assert len(ties) > 50
+    flat = cudascale.Frame([np.broadcast_to(ties[:, None, None], (len(ties), 11, 19, 3))], "rgb24")
+    assert all((plane == plane[:, :1, :1]).all() for plane in scaler(flat).planes)
+
+
+def test_a_halved_picture_between_bars_is_not_folded_away_from_the_rows_that_read_it():
+    picture, options = noise_picture("rgba", 160, 40), {"width": 100, "height": 20, "fit": "pad", "filter": "area"}
+    assert_right_frame(cudascale.scale(frame_of(picture), **options), reference.scale_picture(picture, **options))
