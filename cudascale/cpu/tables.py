@@ -122,10 +122,14 @@ def side_by_side(width: int, step: int, channels: tuple[int, ...]) -> NDArray[np
 
 @_shared
 def gathered(axis: Axis, is_picked: bool, step: int, starts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """`positions` and `places` for channels that start at these bytes of pixels `step` bytes apart."""
+    """`positions` and `places` for channels that start at these bytes of pixels `step` bytes apart.
+
+    The last pixel is repeated whole to fill a vector, because a fold looks for a lane's alpha beside it.
+    """
     pixels = table(axis).offsets.astype(np.int64) if is_picked else np.arange(axis.size, dtype=np.int64)
-    places = np.arange(len(starts) * len(pixels), dtype=np.int32).reshape(len(starts), -1).T * VECTOR_BYTES
-    return _padded(np.add.outer(pixels * step, starts).ravel(), LANES), _padded(places.ravel(), LANES)
+    used = _padded(np.arange(len(pixels)), LANES // math.gcd(LANES, len(starts)))
+    places = np.add.outer(used, np.arange(len(starts)) * len(pixels)) * VECTOR_BYTES
+    return np.add.outer(pixels[used] * step, starts).ravel(), places.astype(np.int32).ravel()
 
 
 class Dither(NamedTuple):

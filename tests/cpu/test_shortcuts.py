@@ -41,7 +41,7 @@ def test_repacking_gives_the_bits_of_filtering_even_from_dirty_samples(monkeypat
         ("yuva420p", {"width": 50}),
         ("yuva420p", {"width": 9, "format": "nv12", "filter": "nearest"}),
         ("argb", {"width": 41, "crop": (3, 5, 70, 60), "format": "yuv420p"}),
-        ("bgra", {"width": 9, "filter": "nearest", "rotate": 90}),
+        ("argb", {"width": 9, "filter": "nearest", "rotate": 90}),
     ],
 )
 def test_folding_alpha_into_the_read_changes_no_bit(monkeypatch, source, options):
