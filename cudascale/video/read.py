@@ -127,8 +127,8 @@ class _Reader:
         source, video, selection = self._source, self._video, self._selection
         if selection.start:
             source.seek(video, selection.start)
-        elif selection.fps:
-            selection.start = float((video.start or source.origin) - source.origin)
+        elif selection.fps and video.start is not None:
+            selection.start = float(video.start - source.origin)
         frames = (min(source.seconds or 1e6, selection.end) - selection.start) * video.rate
         self._jobs = jobs or machine.count_jobs(video, self._device, frames / _SHORTEST_SEGMENT, 0, _SEGMENT_BYTES)
         # Whole rounds of segments, so that no decoder is left to finish alone.

@@ -143,7 +143,7 @@ def inspect(path, video=0):
                 found.frames += decoder.decode(packet)
             elif packet.stream.type == "audio" and packet.stream is container.streams.audio[0]:
                 found.sound += packet.decode()
-            elif packet.stream.type == "subtitle" and packet.size:
+            elif packet.stream.type == "subtitle" and packet.size and packet.stream.cctx:
                 times = (round(1000 * ticks * packet.time_base) for ticks in (packet.pts, packet.duration))
                 found.cues += [(*times, line.dialogue.decode()) for line in packet.decode()]
         found.times = [None if frame.pts is None else float(frame.pts * stream.time_base) for frame in found.frames]

@@ -169,6 +169,29 @@ def test_a_stereo_layout_is_kept_or_named(tmp_path, halve):
     assert "left out the stereo layout" in halve(source, ".mp4", codec="hevc").notes
 
 
+@pytest.mark.parametrize(("suffix", "codec"), [(".mp4", "bin_data"), (".ts", "klv"), (".ts", "dvb_teletext")])
+def test_tracks_that_cannot_be_decoded_are_copied_or_named(tmp_path, halve, suffix, codec):
+    payload = b"\x10" + bytes(range(138))
+
+    def add_data(output):
+        stream = output.add_mux_stream(codec, time_base=av.AVRational(1, 1000))
+        stream.metadata["handler_name"] = "GoPro MET"
+        packet = av.Packet(payload)
+        packet.pts, packet.dts, packet.duration, packet.stream = 0, 0, 800, stream
+        packet.time_base = av.AVRational(1, 1000)
+        return [packet]
+
+    source = clip(tmp_path / f"in{suffix}", frames(20), add_data, add_tags)
+    with av.open(halve(source).path) as result:
+        assert result.streams[1].name == codec
+        assert [bytes(packet) for packet in result.demux(result.streams[1]) if packet.size] == [payload]
+    if codec == "dvb_teletext":
+        with pytest.raises(cudascale.Error, match=r"write a \.ts file"):
+            halve(source, ".mkv")
+    else:
+        assert halve(source, ".mkv").notes == f"left out data track 1 ({codec})"
+
+
 def test_mp4_starts_fast_and_names_hevc_as_apple_wants(tmp_path, halve):
     found = halve(clip(tmp_path / "in.mp4", codec="libx265"))
     data = found.path.read_bytes()
