@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes import addressof, c_char
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -68,7 +69,9 @@ class Kind:
             ) from None
 
     def address(self, array: Array) -> int:
-        return array.ctypes.data
+        # `ctypes.data` builds an object each time, which takes as long as scaling a thumbnail.
+        quick = array.flags.carray and array.size and array.dtype.kind in "uf"
+        return addressof(c_char.from_buffer(array)) if quick else array.ctypes.data
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Shape, sample: str) -> Array:
         """Samples inside a contiguous buffer; `offset` and `strides` are in bytes."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from itertools import chain
 from operator import attrgetter, methodcaller
 from typing import Any
 
@@ -17,7 +16,7 @@ from cudascale.geometry import MAX_PIXELS, MAX_SIDE, SLACK
 from cudascale.job import Job
 from cudascale.layout import Layout
 from cudascale.operands import Axes, Operand
-from cudascale.options import Options
+from cudascale.options import Options, as_rows
 from cudascale.plan import Plan, make_plan
 from cudascale.tags import Color
 
@@ -40,8 +39,8 @@ def bind_list(options: Options, sources: Sequence[Any], crops: np.ndarray, out: 
         return None
     size, model = SAMPLE_BYTES[first.sample], Axes.of(first, options.layout)
     address = np.array(addresses)
-    shape, stride = (np.fromiter(chain.from_iterable(each), int).reshape(count, -1) for each in (shapes, strides))
-    stride *= size if kind is TORCH else 1
+    shape, stride = (as_rows(each, len(first.shape), "q") for each in (shapes, strides))
+    stride = stride * size if kind is TORCH else stride
     axes = {name: (shape[:, i], stride[:, i]) for i, name in enumerate(model.names)}
     (width, step), (height, pitch) = axes["w"], axes["h"]
     channels, apart = axes.get("c", (np.ones(count, int), np.zeros(count, int)))

@@ -2,6 +2,8 @@
 
 import inspect
 import math
+import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from itertools import chain
@@ -143,11 +145,17 @@ def parse_crop(crop: Any) -> Crop:
     return max(left, 0), max(top, 0), width, height
 
 
+def as_rows(tuples: Sequence[Sequence[float]], length: int, code: str) -> np.ndarray:
+    """Tuples of numbers as an array of the type `code`, several times as quickly as `np.array` makes it."""
+    packed = struct.pack(f"{len(tuples) * length}{code}", *chain.from_iterable(tuples))
+    return np.frombuffer(packed, code).reshape(-1, length)
+
+
 def parse_crops(crops: Any) -> np.ndarray:
     """A row for each crop of a list; NaN where there is none."""
     crops = crops.tolist() if hasattr(crops, "tolist") else crops
-    with suppress(TypeError, ValueError, OverflowError):  # Checking hundreds one by one would outlast scaling them.
-        rows = np.fromiter(chain.from_iterable(crops), float).reshape(-1, 4)
+    with suppress(TypeError, struct.error):  # Checking hundreds one by one would outlast scaling them.
+        rows = as_rows(crops, 4, "d")
         if {*map(len, crops)} == {4} and np.isfinite(rows).all() and (rows >= (0, 0, _LEAST_CROP, _LEAST_CROP)).all():
             return rows
     return np.array([(np.nan,) * 4 if crop is None else parse_crop(crop) for crop in crops]).reshape(-1, 4)

@@ -1,12 +1,13 @@
 """`Scaler` and `scale`: from the caller's arrays and frames to a job, and from the job to its executor."""
 
+import copy
 import math
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -68,6 +69,11 @@ class Scaler:
     def describe(self, source: Any) -> str:
         """What a call on `source` would do and which kernel would do it, in words. Nothing is scaled."""
         return self._job_for(source, self._options.crop).describe()
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         crops = {} if self._crops is None else {"crop": self._crop_each(range(len(self._crops)))}
@@ -202,19 +208,22 @@ def scale(source: Any, *, out: Any = None, stream: Any = None, **options: Any) -
 
 def run_once(kind: type[Scaler], source: Any, out: Any, stream: Any, options: dict[str, Any]) -> Any:
     """Calls a scaler of these options, which is kept in case the next call has the same."""
-    scaler = None
-    if "crop" not in options or not _is_list_of_crops(options["crop"]):  # A list of crops never comes again.
-        options = {name: plain(value) for name, value in options.items()}
-        with suppress(TypeError):  # A value cannot be a key, or is at fault, which is raised again below.
-            scaler = _recent(kind, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
+    # A list of crops never comes again, so it is kept out of the key.
+    crops = parse_crops(options.pop("crop")) if "crop" in options and _is_list_of_crops(options["crop"]) else None
+    scaler, options = None, {name: plain(value) for name, value in options.items()}
+    with suppress(TypeError):  # A value cannot be a key, or is at fault, which is raised again below.
+        scaler = _recent(kind, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
     scaler = scaler or kind(**options)
+    if crops is not None:
+        scaler = copy.copy(scaler)
+        scaler._crops = crops
     result = scaler(source, out=out, stream=stream)
     if scaler._pinned:  # The caller has no scaler to keep alive for the graph's sake.
-        _captured.add(scaler)
+        _captured[id(scaler._pinned)] = scaler._pinned
     return result
 
 
-_captured: set[Scaler] = set()
+_captured: dict[int, object] = {}
 
 
 @lru_cache(_SCALERS_KEPT, typed=True)

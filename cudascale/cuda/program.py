@@ -1,6 +1,7 @@
 """A plan made ready for one GPU. A call is one launch, which writes its addresses into a ready-made block."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,8 +60,11 @@ class Program:
         """Launches with each item's inputs taken from an array of them at the device address `items`."""
         arguments, words = self._copy_block()
         words[type(self.block.struct).items.offset // 8] = items
-        kernel = runtime.kernel(self.choice.variant.having(RAGGED=True, ALIGNED=False), self.choice.device)
-        kernel(self._grid, self._threads, arguments, shared_mem=self._shared, stream=stream)
+        self._ragged_kernel(self._grid, self._threads, arguments, shared_mem=self._shared, stream=stream)
+
+    @cached_property
+    def _ragged_kernel(self) -> Any:
+        return runtime.kernel(self.choice.variant.having(RAGGED=True, ALIGNED=False), self.choice.device)
 
     def _copy_block(self) -> tuple[tuple[np.ndarray], memoryview]:
         raw = bytearray(self.block.struct)
