@@ -13,10 +13,10 @@ from av.container import InputContainer
 from cudascale.video import logs
 from cudascale.video.clock import exact
 from cudascale.video.probe import Video
+from cudascale.video.transport import PACKET_SIZES, TransportPackets
 
 _LONGEST_SHORTFALL = 0.5
 _SPLICE_REACH = 32  # One broadcast packet may be split into this many frames of sound.
-_TRANSPORT_PACKET_SIZES = 188, 192, 204
 _SEGMENT, _CLUSTER, _BLOCK_GROUP, _BLOCKS = 0x18538067, 0x1F43B675, 0xA0, (0xA1, 0xA3)
 
 
@@ -33,20 +33,32 @@ class Audit:
         self._corrupt: list[tuple[int, int]] = []
         self._splices: set[tuple[int, int]] = set()
         self._blocks = _MatroskaBlocks(descriptor) if "matroska" in self._format and descriptor is not None else None
+        self._bytes: Counter[int] = Counter()
+        self._places: dict[int, tuple[int, int]] = {}  # where each stream's last two packets begin
+        self._transport = None
+        if self._format == "mpegts" and descriptor is not None:
+            tracks = {video.stream.id for video in videos} | {each.id for each in container.streams.audio if each.cctx}
+            self._transport = TransportPackets(descriptor, tracks)
 
     def see(self, packet: av.Packet) -> None:
         index = packet.stream_index
         self._counts[index] += 1
+        self._bytes[index] += packet.size
         if packet.is_corrupt:
             self._corrupt.append((index, self._counts[index]))
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             self._ends[index] = max(stamp + (packet.duration or 0), self._ends.get(index, stamp))
         if self._blocks:
             self._blocks.advance(packet.pos or 0)
+        if self._transport and packet.pos is not None:
+            self._transport.advance(packet.pos)
+            self._places[index] = self._places.get(index, (0, 0))[1], packet.pos
 
     def note_splice(self, index: int) -> None:
         """Where two recordings were joined, the demuxer takes the last packets of the first for corrupt."""
         self._splices.update((index, self._counts[index] + step) for step in range(-_SPLICE_REACH, 2))
+        if self._transport and index in self._places:
+            self._transport.excuse(*self._places[index])
 
     def findings(self) -> Iterator[str]:
         streams = self._container.streams
@@ -54,14 +66,17 @@ class Audit:
         promised = self._promised_seconds()
         if self._blocks:
             self._blocks.advance(math.inf)
-        if self._is_cut(promised, end):
+        if is_cut := self._is_cut(promised, end):
             yield f"it ends at {end:.2f} s of {promised:.2f} s" if end < promised - 0.1 else "its end is cut off"
         if self._blocks and self._blocks.garbled_at is not None:
             yield f"it is garbled at byte {self._blocks.garbled_at:,}, and a few seconds from there may be missing"
         elif self._blocks and (lost := self._blocks.count - self._counts.total()) > 0:
             yield f"{lost} of its packets cannot be read"
-        if count := sum(packet not in self._splices for packet in self._corrupt):
-            yield f"data is missing from {count} of its packets"
+        if self._format == "avi" and self._descriptor is not None and not is_cut:
+            for video in self._videos:
+                if self._bytes[video.index] < sum(entry.size for entry in video.stream.index_entries):
+                    yield "frames that its index lists cannot be read"
+        yield from self._lost_data()
         if self._format in ("mpegts", "mpeg", "flv"):
             # PyAV passes on no packets of a track that the demuxer meets only after opening. Its summary lists them.
             with logs.capture():
@@ -69,6 +84,15 @@ class Audit:
             for number, kind in re.findall(r"(?m)^ +Stream #0:(\d+)\S*: (Video|Audio|Subtitle)", summary):
                 if int(number) >= len(streams):
                     yield f"{kind.lower()} track {number} begins unannounced partway through, and is missing"
+
+    def _lost_data(self) -> Iterator[str]:
+        if self._transport:
+            self._transport.advance(math.inf)
+        count = sum(packet not in self._splices for packet in self._corrupt)
+        if count and not (self._transport and self._transport.is_joined):
+            yield f"data is missing from {count} of its packets"
+        elif self._transport and (fault := self._transport.first_fault()) is not None:
+            yield f"data is garbled or missing, first at byte {fault:,}"
 
     def _promised_seconds(self) -> float:
         """What the header says, or 0. FFmpeg's figure for an AVI file shrinks with the file."""
@@ -88,7 +112,11 @@ class Audit:
             # A capture may begin in the middle of a packet, so its length alone does not tell.
             length = os.fstat(self._descriptor).st_size
             tail = os.pread(self._descriptor, 1024, max(length - 1024, 0))
-            return all(length % size and set(tail[-188::-size]) != {0x47} for size in _TRANSPORT_PACKET_SIZES)
+            return all(length % size and set(tail[-188::-size]) != {0x47} for size in PACKET_SIZES)
+        if self._format == "avi" and self._descriptor is not None:
+            head = os.pread(self._descriptor, 8, 0)  # One written to a pipe has all ones for its length.
+            if os.fstat(self._descriptor).st_size < int.from_bytes(head[4:], "little") < 2**32 - 1:
+                return True
         allowance = frame if self._format == "avi" else _LONGEST_SHORTFALL
         return promised - end + min(float(self._origin), 0) > allowance + frame
 

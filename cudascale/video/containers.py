@@ -63,12 +63,20 @@ class Container:
             with suppress(av.FFmpegError):  # A file with no packets need not end well.
                 trial.close()
 
-    def refusal(self, add: Callable[[OutputContainer], object]) -> str | None:
-        """Why the muxer will not take the stream that `add` adds; None if it will."""
+    def refusal(self, add: Callable[[OutputContainer], object], sample: bytes = b"") -> str | None:
+        """Why the muxer will not take the stream that `add` adds; None if it will.
+
+        MP4 describes a track only at the end, and only if it has a packet, so a `sample` of one finds out more.
+        """
         with self.scratch() as trial:
             try:
                 add(trial)
                 trial.start_encoding()
+                if sample:
+                    packet = av.Packet(sample)
+                    packet.stream, packet.pts, packet.dts = trial.streams[0], 0, 0
+                    trial.mux_one(packet)
+                    trial.close()
             except (av.FFmpegError, ValueError) as error:
                 return logs.reason(error)
         return None
@@ -81,12 +89,12 @@ _BROADCAST = (
     *("dvb_subtitle", "dvb_teletext", "arib_caption"),
 )
 _KNOWN = (
-    Container("mp4", "MP4", _ANY_VIDEO[:4], ("alac", "aac"), "mov_text", never=_NOT_IN_QUICKTIME),
+    Container("mp4", "MP4", _ANY_VIDEO[:4], ("alac", "flac", "aac"), "mov_text", never=_NOT_IN_QUICKTIME),
     Container(
         "mov",
         "MOV",
         ("h264", "hevc", "prores"),
-        ("alac", "aac"),
+        ("alac", "pcm_s24le", "aac"),
         "mov_text",
         never=(*_NOT_IN_QUICKTIME, "wmav1", "wmav2", "wmapro", "wavpack", "tta", "aac_latm"),
         alpha=("prores",),
@@ -110,7 +118,9 @@ def _find(word: str) -> Container | None:
         if (found := av.ContainerFormat(muxer).output) and (muxer == word or word in found.extensions):
             # Some write several files, or to somewhere else. Others are for sound, with a picture only as cover art.
             if not found.no_file and av.open(io.BytesIO(), "w", muxer).default_video_codec not in ("none", "png"):
-                return Container(muxer, muxer, ("h264", "ffv1"), alpha=("ffv1",))
+                # Others would write FFV1 too, where no player finds it.
+                archival = ("ffv1",) * (muxer in ("avi", "nut", "mxf"))
+                return Container(muxer, muxer, ("h264", *archival), alpha=archival)
             break
     return None
 

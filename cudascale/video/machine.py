@@ -1,5 +1,6 @@
 """How many segments to run at once, and with how many threads each."""
 
+import ctypes
 import math
 import os
 import threading
@@ -32,6 +33,12 @@ def sharing() -> Iterator[None]:
     finally:
         with _calls_lock:
             _calls.discard(token)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a thread frees for its own arena, so over many segments each would grow to the largest."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def cores() -> int:

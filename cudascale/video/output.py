@@ -1,6 +1,7 @@
 """One output file: the plan for all its streams, and the muxer that writes them."""
 
 import math
+import os
 from collections import deque
 from contextlib import suppress
 from typing import BinaryIO
@@ -9,6 +10,7 @@ import av
 from av.stream import Stream
 
 from cudascale.video.containers import choose_container
+from cudascale.video.creation_time import write_creation_time
 from cudascale.video.options import FileOptions
 from cudascale.video.rendition import Rendition
 from cudascale.video.report import FileError
@@ -31,7 +33,7 @@ class Output:
         self._container = container = choose_container(target.name, options.container)
         self._tracks = Tracks(source, container, options)
         self.renditions = [Rendition(video, container, size, options, in_ladder) for video in source.videos]
-        self._tags = FileTags(source, container, options, self._tracks.has_cover)
+        self._tags = FileTags(source, container, options, self._tracks.has_cover, target.is_stream)
         if refusal := container.refusal(self._add_streams):
             raise FileError(f"{container.label} cannot hold these streams together ({refusal}); write a .mkv file")
         self.notes = [note for each in self.renditions for note in each.notes] + self._tracks.notes + self._tags.notes
@@ -55,7 +57,7 @@ class Output:
         self._tags.add(muxer)
 
     def open(self) -> None:
-        file = self.target.open()
+        self._file = file = self.target.open()
         options = self._container.options(not self.target.is_stream, self._tags.needs_custom)
         writer = _Unseekable(file) if self.target.is_stream else file
         self._muxer = av.open(writer, "w", self._container.muxer, None, options, 1 << 18, io_open=self.target.reopen)
@@ -99,6 +101,9 @@ class Output:
         for index in self._tracks.kept:
             self._convert(index, None)
         self._muxer.close()
+        if seconds := self._tags.late_creation_time:
+            descriptor = self._file.fileno()
+            write_creation_time(descriptor, seconds, 0, os.fstat(descriptor).st_size)
 
     def abandon(self) -> None:
         """PyAV skips the trailer, which for MP4 means rewriting the whole file, once the file is closed."""

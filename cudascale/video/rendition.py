@@ -190,7 +190,12 @@ class Rendition:
         if self._container.muxer == "mpegts" and encoding.encoder.codec not in ("h264", "hevc", "mpeg2video", "mpeg4"):
             refusal = "no player would find it"
         if refusal:
-            advice = f"use --codec {self._container.video[0]}, or a .mkv file"
+            usual = self._container.video[0]
+            advice = (
+                "write an .mp4 or .mkv file"
+                if usual == encoding.encoder.codec
+                else f"use --codec {usual}, or a .mkv file"
+            )
             raise FileError(f"{label} cannot hold {encoding.encoder.codec} video ({refusal}); {advice}")
         holder.start_encoding()
 

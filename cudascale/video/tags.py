@@ -7,6 +7,7 @@ from av.stream import Stream
 
 from cudascale.video.clock import exact
 from cudascale.video.containers import Container
+from cudascale.video.creation_time import quicktime_seconds
 from cudascale.video.options import FileOptions
 from cudascale.video.probe import Video
 from cudascale.video.source import Source
@@ -37,6 +38,7 @@ _MOV_TAGS = (
     *("title", "artist", "album", "date", "comment", "genre", "copyright", "make", "model", "location", "keywords"),
     "creation_time",
 )
+_SERVICE_TAGS = {"service_name": "Service01", "service_provider": "FFmpeg"}
 # Some languages have two codes, and QuickTime's list has only one of each.
 _MOV_LANGUAGES = {
     "deu": "ger",
@@ -94,10 +96,23 @@ def video_tags(video: Video, options: FileOptions, doubles_rate: bool) -> dict[s
     return tags
 
 
+def _programmes(source: Source) -> list[dict[str, str]]:
+    """The tags of each. A capture of one channel still lists its neighbours, but without tracks."""
+    return [each.metadata for each in source.container.programs if each.streams]
+
+
+def _service_tags(source: Source) -> dict[str, str]:
+    """A broadcast's channel and broadcaster, unless they are only what FFmpeg writes for want of any."""
+    tags = programmes[0] if len(programmes := _programmes(source)) == 1 else {}
+    return {key: tags[key] for key, filler in _SERVICE_TAGS.items() if tags.get(key, "") not in ("", filler)}
+
+
 class FileTags:
-    def __init__(self, source: Source, container: Container, options: FileOptions, has_cover: bool) -> None:
+    def __init__(
+        self, source: Source, container: Container, options: FileOptions, has_cover: bool, is_stream: bool
+    ) -> None:
         keeps = "metadata" not in options.drop
-        given = source.container.metadata if keeps else {}
+        given = _service_tags(source) | source.container.metadata if keeps else {}
         # Matroska writes names in capitals, and the other muxers only know them in lower case.
         standard = _MOV_TAGS if container.muxer == "mov" else _MP4_TAGS
         self._tags = {
@@ -115,12 +130,19 @@ class FileTags:
         # FFmpeg repeats a tag that has a language under a longer name.
         custom = [key for key in self._tags if re.sub("-[a-z]{3}$", "", key) not in standard]
         self.needs_custom = container.is_quicktime and bool(custom) and not has_cover
+        self.late_creation_time = None
+        """For `write_creation_time`, where the muxer must not be told."""
+        if self.needs_custom and not is_stream and (seconds := quicktime_seconds(self._tags.get("creation_time", ""))):
+            self.late_creation_time = seconds
+            del self._tags["creation_time"]
         self.notes = []
+        if (count := len(_programmes(source))) > 1:
+            self.notes.append(f"merged the tracks of {count} programmes into one")
         if container.is_quicktime and custom and has_cover:
             self.notes.append(f"left out tags that MP4 cannot hold beside cover art: {', '.join(custom)}")
         if not (container.is_quicktime or container.is_matroska):
-            if self._tags:
-                self.notes.append(f"{container.label} may not hold these tags: {', '.join(self._tags)}")
+            if unsure := [key for key in self._tags if container.muxer != "mpegts" or key not in _SERVICE_TAGS]:
+                self.notes.append(f"{container.label} may not hold these tags: {', '.join(unsure)}")
             if self._chapters:
                 self.notes.append(f"left out chapters, which {container.label} cannot hold")
 

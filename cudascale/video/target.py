@@ -58,7 +58,7 @@ class Target:
         except OSError as error:
             raise FileError(f"the output's folder cannot be made: {error.strerror}") from None
         try:
-            self._file = open(self._partial, "xb", buffering=0)  # noqa: SIM115
+            self._file = open(self._partial, "xb+", buffering=0)  # noqa: SIM115
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (FileExistsError, BlockingIOError):
             raise FileError("another run is writing this output") from None

@@ -21,10 +21,31 @@ from cudascale.video.tags import set_stream_tags, stream_tags
 
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _BITS_PER_CHANNEL = {"aac": 96_000, "libopus": 80_000}
-_LOSSLESS = ("alac", "flac")
+_LOSSLESS = ("alac", "flac", "pcm_s24le")
 _DROPPED_AS = {"audio": "audio", "subtitle": "subtitles", "attachment": "attachments"}
 _HOMES = {"dvb_teletext": ".ts", "arib_caption": ".ts", "eia_608": ".mov"}
 _BROADCAST_DATA = ("klv", "timed_id3", "smpte_2038")
+
+
+def _named(layout: av.AudioLayout) -> av.AudioLayout:
+    """The usual layout for channels that are only counted."""
+    is_counted = layout.name == f"{layout.nb_channels} channels" and 0 < layout.nb_channels <= len(_LAYOUTS)
+    return av.AudioLayout(_LAYOUTS[layout.nb_channels - 1]) if is_counted else layout
+
+
+def _layout_for(source: av.AudioLayout, is_lossless: bool) -> av.AudioLayout:
+    """Lossless sound keeps a rare layout. Other sound moves to a common one that has a place for its bass."""
+
+    def speakers(layout: av.AudioLayout) -> list[str]:
+        return sorted({"SL": "BL", "SR": "BR"}.get(each.name, each.name) for each in layout.channels)
+
+    source, count = _named(source), source.nb_channels
+    if not 0 < count <= len(_LAYOUTS):
+        return source
+    usual = av.AudioLayout(_LAYOUTS[count - 1])
+    if count <= 2 or speakers(usual) == speakers(source):
+        return usual
+    return source if is_lossless else av.AudioLayout(_LAYOUTS[max(count, 6) - 1])
 
 
 class Copied:
@@ -39,11 +60,20 @@ class Copied:
         return added
 
     def _add(self, output: OutputContainer) -> Stream:
-        if self.source.cctx or self.source.type == "attachment":
+        # Matroska holds any sound that AVI can, such as WMA and ADPCM, though a template refuses what is not listed.
+        is_wrapped = (
+            output.format.name == "matroska"
+            and isinstance(self.source.cctx, av.AudioCodecContext)
+            and self.source.cctx.name not in output.supported_codecs
+        )
+        if (self.source.cctx and not is_wrapped) or self.source.type == "attachment":
             added = output.add_stream_from_template(self.source, opaque=True)
             # A broadcast announces tracks that it may never send. Its packets describe themselves, so any rate will do.
             if isinstance(added.cctx, av.AudioCodecContext) and not added.cctx.sample_rate:
                 added.cctx.sample_rate = 48000
+            # AVI and Matroska only count their PCM channels, and MP4 must name them.
+            if isinstance(added.cctx, av.AudioCodecContext) and output.format.name == "mp4":
+                added.cctx.layout = _named(added.cctx.layout)
             return added
         # PyAV's templates need a decoder. A filter that does nothing copies a stream's parameters without one.
         added = output.add_data_stream()
@@ -109,12 +139,12 @@ class ConvertedSound(_Converted):
         codec, decoder = av.Codec(self.encoder, "w"), self._decoder
         rates = codec.audio_rates or [decoder.sample_rate]
         rate = min((rate for rate in rates if rate >= decoder.sample_rate), default=max(rates))
-        layout = dict(enumerate(_LAYOUTS, 1)).get(decoder.channels, decoder.layout.name)
+        layout = _layout_for(decoder.layout, self.encoder in _LOSSLESS)
         added: Any = output.add_stream(self.encoder, rate, layout=layout, time_base=Fraction(1, rate))
         self._encoder = added.cctx
         if self.encoder in _LOSSLESS:
-            bits = 32 if decoder.format.bits > 16 else 16
-            self._encoder.format = next(each.name for each in codec.audio_formats or () if each.bits == bits)
+            formats = sorted(codec.audio_formats or (), key=lambda each: each.bits)
+            self._encoder.format = next((each for each in formats if each.bits >= decoder.format.bits), formats[-1])
         else:
             self._encoder.bit_rate = _BITS_PER_CHANNEL.get(self.encoder, 96_000) * decoder.channels
         self._shape: object = None
@@ -227,7 +257,12 @@ class Tracks:
         codec = stream.cctx.codec.canonical_name if stream.cctx else stream.name
         is_listed = codec not in container.never and codec in (container.only or (codec,))
         is_native = self._is_same_container and not container.only
-        return bool(codec) and (is_listed or is_native) and not container.refusal(Copied(stream, self._options).add)
+        if not (codec and (is_listed or is_native)):
+            return False
+        silence = b""
+        if isinstance(stream.cctx, av.AudioCodecContext) and codec.startswith("pcm_") and container.is_quicktime:
+            silence = bytes(24 * stream.cctx.channels)
+        return not container.refusal(Copied(stream, self._options).add, silence)
 
     def _conversions(self, stream: Stream) -> Iterator[_Converted]:
         if not stream.cctx:
@@ -235,7 +270,7 @@ class Tracks:
         codec = stream.cctx.codec
         if stream.type == "audio":
             for encoder in self._container.audio:
-                if encoder not in _LOSSLESS or (codec.lossless and not codec.lossy):
+                if encoder not in _LOSSLESS or codec.lossless:
                     yield ConvertedSound(stream, self._options, encoder)
         elif codec.text_sub and self._container.text:
             yield ConvertedText(stream, self._options, self._container.text)

@@ -64,6 +64,28 @@ def test_matroska_damage_that_the_demuxer_passes_over(tmp_path, live):
             scale(source, tmp_path / "out.mkv", overwrite=True)
 
 
+@pytest.mark.parametrize("suffix", [".ts", ".m2ts"])
+@pytest.mark.parametrize("frame", [0, 12, 29])
+def test_broadcast_damage_that_the_demuxer_passes_over(tmp_path, suffix, frame):
+    whole = clip(tmp_path / f"whole{suffix}", frames(30), options={"g": "1"})
+    data, source, size = whole.read_bytes(), tmp_path / f"in{suffix}", 188 if suffix == ".ts" else 192
+    at = data.index(b"G", inspect(whole).packets[frame].pos // size * size + size - 188)
+    start_code = data.index(b"\0\0\1\xe0", at)
+    spoiled = [data[:at] + b"\0" + data[at + 1 :], data[:start_code] + b"\xff" + data[start_code + 1 :]]
+    for each in spoiled + [data[:at] + data[at + size :]] * bool(frame):
+        source.write_bytes(each)
+        with pytest.raises(DamagedFileError):
+            scale(source, tmp_path / "out.mkv", overwrite=True)
+
+
+def test_a_frame_that_an_avi_index_lists_is_missed(tmp_path):
+    source = clip(tmp_path / "in.avi", frames(30), codec="mjpeg", pix_fmt="yuvj420p")
+    data, at = source.read_bytes(), inspect(source).packets[20].pos
+    source.write_bytes(data[: at - 8] + b"\xff" * 4 + data[at - 4 :])
+    with pytest.raises(DamagedFileError, match="index lists"):
+        scale(source, tmp_path / "out.mkv")
+
+
 def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
     """With it on, a frame that is freed while another is allocated deadlocks the process."""
     source, levels = clip(tmp_path / "in.ts", frames(60)), set()

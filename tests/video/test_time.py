@@ -89,3 +89,27 @@ def test_an_empty_packet_does_not_end_the_video(tmp_path, halve):
 
     source = remux(clip(tmp_path / "a.mkv", codec="ffv1"), tmp_path / "in.nut", pad)
     assert cudascale.scale_file(source, tmp_path / "out.mkv", device="cpu").frames == 6
+
+
+@pytest.mark.parametrize("suffix", [".ts", ".m2ts", ".avi"])
+def test_gaps_between_frames_are_no_damage(tmp_path, halve, suffix):
+    times = [0, 1, 2, 30, 31, 90] if suffix == ".avi" else UNEVEN
+    found = halve(clip(tmp_path / f"in{suffix}", codec="mpeg4", times=times), ".mkv")
+    assert (found.report.status, len(found.frames)) == ("done", 6)
+
+
+def test_a_streams_segments_joined_end_to_end_are_no_damage(tmp_path, halve):
+    parts = [
+        clip(tmp_path / "part.ts", frames(25), times=range(start, start + 1000, 40)).read_bytes()
+        for start in (1000, 2000, 3000)
+    ]
+    (source := tmp_path / "in.ts").write_bytes(b"".join(parts))
+    assert halve(source, ".mkv").times == pytest.approx(np.arange(75) / 25)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts"])
+def test_x265_times_a_clip_shorter_than_its_delay(tmp_path, halve, suffix, count):
+    found = halve(clip(tmp_path / "in.mkv", frames(count)), suffix, "640x480", codec="hevc")
+    assert np.subtract(found.times, found.times[0]) == pytest.approx(np.arange(count) / 25)
+    assert all(0 <= packet.pts - packet.dts < 0.2 / packet.time_base for packet in found.packets if packet.dts)

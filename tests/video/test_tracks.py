@@ -3,6 +3,7 @@
 import itertools
 
 import av
+import numpy as np
 import pytest
 from av.stream import Disposition
 
@@ -67,7 +68,7 @@ def test_every_container_in_every_direction(tmp_path, halve, rich, first, second
         assert found.cues == [(40, 80, "héllo")]
         assert [each["metadata"]["title"] for each in found.chapters] == ["One", "Two"]
         assert (found.tags["title"], found.tags["camera"]) == ("Ünïcode <b> & 日本", "Box Brownie")
-        assert set(found.tags["creation_time"].split(";")) == {CREATED}
+        assert found.tags["creation_time"] == CREATED
         assert ".mov" in (first, second) or any(each.flags & Disposition.forced for each in found.streams)
 
 
@@ -196,3 +197,73 @@ def test_mp4_starts_fast_and_names_hevc_as_apple_wants(tmp_path, halve):
     found = halve(clip(tmp_path / "in.mp4", codec="libx265"))
     data = found.path.read_bytes()
     assert data.index(b"moov") < data.index(b"mdat") and found.header.codec_tag == "hvc1"
+
+
+def samples(path):
+    return b"".join(
+        packed.to_ndarray().tobytes()
+        for frame in inspect(path).sound
+        for packed in av.AudioResampler("s32", frame.layout).resample(frame)
+    )
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv"])
+@pytest.mark.parametrize(
+    ("name", "codec", "layout"),
+    [
+        ("in.avi", "pcm_s16le", "stereo"),
+        ("in.mkv", "pcm_s24le", "5.1"),
+        ("in.mkv", "wavpack", "7.1"),
+        ("in.mkv", "flac", "quad"),
+    ],
+)
+def test_lossless_sound_keeps_every_sample_of_every_channel(tmp_path, halve, name, codec, layout, suffix):
+    def add_noise(output):
+        stream = output.add_stream(codec, 48000, layout=layout)
+        noise = np.random.default_rng(0).integers(-9999, 9999, (1, 9600 * stream.cctx.channels), np.int16)
+        frame = av.AudioFrame.from_ndarray(noise, "s16", layout)
+        frame.sample_rate, frame.pts = 48000, 0
+        return stream.encode(frame) + stream.encode(None)
+
+    source = clip(tmp_path / name, None, add_noise)
+    assert samples(halve(source, suffix).path) == samples(source)
+
+
+def test_sound_that_mp4_cannot_describe_is_refused_before_the_work(tmp_path, halve):
+    def add_channels(output):
+        stream = output.add_stream("pcm_s16le", 48000, layout="16 channels")
+        packet = av.Packet(bytes(3200))
+        packet.pts, packet.time_base, packet.stream = 0, av.AVRational(1, 48000), stream
+        return [packet]
+
+    source = clip(tmp_path / "in.mkv", None, add_channels)
+    with pytest.raises(cudascale.Error, match="MP4 cannot hold audio"):
+        halve(source, ".mp4", dry_run=True)
+
+
+def test_converted_sound_keeps_its_bass_channel(tmp_path, halve):
+    source = clip(tmp_path / "in.mkv", None, lambda output: add_sound(output, codec="ac3", layout="2.1"))
+    assert halve(source, ".webm").sound[0].layout.name == "5.1"
+
+
+@pytest.mark.parametrize("codec", ["pcm_mulaw", "adpcm_ima_wav"])
+def test_matroska_holds_the_sound_of_an_old_avi_as_it_is(tmp_path, halve, codec):
+    source = clip(tmp_path / "in.avi", None, lambda output: add_sound(output, codec=codec))
+    found = halve(source, ".mkv")
+    assert not found.notes and samples(found.path) == samples(source)
+
+
+@pytest.mark.parametrize("suffix", [".ts", ".mkv", ".mp4"])
+def test_a_broadcast_keeps_the_name_of_its_channel(tmp_path, halve, suffix):
+    source = clip(tmp_path / "in.ts", None, lambda output: output.metadata.update(service_name="Channel One"))
+    found = halve(source, suffix)
+    with av.open(found.path) as result:
+        tags = result.programs[0].metadata if suffix == ".ts" else found.tags
+        assert (tags["service_name"], found.notes) == ("Channel One", "")
+
+
+def test_an_old_container_is_not_given_an_archival_codec(tmp_path, halve):
+    source = clip(tmp_path / "in.mov", frames(format="rgba"), codec="png")
+    assert halve(source, ".flv").codec == "h264"
+    with pytest.raises(cudascale.Error, match=r"write an \.mp4"):
+        halve(source, ".gif")
