@@ -98,6 +98,10 @@ class _VideoWork:
         )
 
     def _work(self, segment: Segment) -> Iterator[Encoded | None]:
+        yield from self._transcode(segment)
+        machine.return_freed_memory()
+
+    def _transcode(self, segment: Segment) -> Iterator[Encoded | None]:
         jobs = 1 if segment.is_alone else self._jobs
         pictures = Pictures(
             segment, self._device, machine.decoder_threads(jobs), self._options.deinterlace, self._findings

@@ -10,12 +10,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
 import av
 
-from cudascale.video import machine
 from cudascale.video.bitstream import EntryPoints
 from cudascale.video.probe import Video
 from cudascale.video.source import PACKET_OVERHEAD
@@ -108,7 +106,6 @@ class _Cutter[T]:
         self._entries = EntryPoints(lane.video.codec, lane.video.header.extradata)
         self._overlap = 2 if lane.video.header.codec.intra_only else OVERLAP
         self._free_workers = threading.Semaphore(lane.jobs)
-        self._finished = count(1)
         self._upcoming: deque[tuple[av.Packet, bool]] = deque()
         self._latest: int | None = None
         self._floor: int | None = None
@@ -192,8 +189,6 @@ class _Cutter[T]:
             self._lane.work(segment), lambda result: PACKET_OVERHEAD + (0 if result is None else size(result))
         )
         self._free_workers.release()
-        if next(self._finished) % self._lane.jobs == 0:
-            machine.return_freed_memory()
 
 
 def _shown_at(packet: av.Packet) -> int | None:

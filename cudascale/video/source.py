@@ -57,11 +57,9 @@ class Source:
         """Of cover art, and of sound whose settings are in its packets."""
         self.seekable = self._file.seekable()
         try:
-            self._open()
-            if self.seekable and any(
-                audio.cctx and not audio.cctx.sample_rate for audio in self.container.streams.audio
-            ):
-                self._open(patient=True)
+            self._open({})
+            if self.seekable and (search := self._search_for_late_tracks()):
+                self._open(search)
             self.videos = self._probe()
         except BaseException:
             self.close()
@@ -111,14 +109,24 @@ class Source:
             margin = 2 * margin + 1
         self._rewind()
 
-    def _open(self, patient: bool = False) -> None:
-        """`patient` reads much further in search of a track that starts late."""
-        self._patient = patient
+    def _search_for_late_tracks(self) -> dict[str, str]:
+        """The demuxer's options for looking further, if there is reason to."""
+        streams = self.container.streams
+        if self._format == "mpeg" and any(stream.name == "dvd_nav_packet" for stream in streams.data):
+            # A DVD announces no track, and its first subtitle may come at any time. This demuxer goes back to the start
+            # after looking, so it need not keep what it has read.
+            return {"probesize": str(2**62), "analyzeduration": str(2**62), "fflags": "-genpts+nobuffer"}
+        if any(audio.cctx and not audio.cctx.sample_rate for audio in streams.audio):
+            return {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
+        return {}
+
+    def _open(self, search: dict[str, str]) -> None:
+        self._search = search
         if hasattr(self, "container"):
             self.container.close()
             self._file.seek(0)
         try:
-            self.container: InputContainer = _open_container(self._file, patient)
+            self.container: InputContainer = _open_container(self._file, search)
         except av.FFmpegError as error:
             raise FileError(self._why_unreadable(error)) from None
         self._format = self.container.format.name
@@ -142,12 +150,12 @@ class Source:
             return []
         self._file.seek(0)
         with logs.capture() as log, suppress(av.FFmpegError):
-            _open_container(self._file, False).close()
+            _open_container(self._file, {}).close()
         return log
 
     def _rewind(self) -> None:
         self._head.clear()
-        self._open(self._patient)
+        self._open(self._search)
 
     def _read(self) -> av.Packet | None:
         self._crew.check()
@@ -205,11 +213,9 @@ class Source:
         return f"no frame of the input can be decoded ({causes[0]})"
 
 
-def _open_container(file: BinaryIO, patient: bool) -> InputContainer:
+def _open_container(file: BinaryIO, search: dict[str, str]) -> InputContainer:
     # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
-    options = {"protocol_whitelist": "none", "fflags": "-genpts"}
-    if patient:
-        options |= {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
+    options = {"protocol_whitelist": "none", "fflags": "-genpts"} | search
     return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS)}, options, buffer_size=1 << 18)
 
 

@@ -1,6 +1,7 @@
 """Everything in the file that is not the picture."""
 
 import itertools
+from functools import partial
 
 import av
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from av.stream import Disposition
 
 import cudascale
-from tests.video.media import add_sound, add_text, captions, clip, frames, inspect, with_captions
+from tests.video.media import add_sound, add_text, add_video, captions, clip, frames, inspect, with_captions, write
 
 SUFFIXES = ".mp4", ".mov", ".mkv", ".webm", ".ts"
 CREATED = "2020-02-03T04:05:06.000000Z"
@@ -267,3 +268,19 @@ def test_an_old_container_is_not_given_an_archival_codec(tmp_path, halve):
     assert halve(source, ".flv").codec == "h264"
     with pytest.raises(cudascale.Error, match=r"write an \.mp4"):
         halve(source, ".gif")
+
+
+def test_a_dvd_subtitle_that_first_comes_late_is_kept(tmp_path, halve):
+    picture = b"\0\x0c\0\6\0\0\0\0\0\6\1\xff"
+
+    def add_subtitle(output):
+        packet = av.Packet(picture)
+        packet.stream = output.add_mux_stream("dvd_subtitle", time_base=av.AVRational(1, 1000))
+        packet.pts, packet.dts, packet.time_base = 20_000, 20_000, av.AVRational(1, 1000)
+        return [packet]
+
+    video = partial(add_video, source=frames(1000, 320, 240), codec="mpeg2video", options={"g": "1"})
+    found = halve(write(tmp_path / "in.vob", video, add_subtitle, format="dvd"), ".mkv", preset="ultrafast")
+    with av.open(found.path) as result:
+        assert [bytes(packet) for packet in result.demux(subtitles=0) if packet.size] == [picture]
+    assert len(found.frames) == 1000
