@@ -37,8 +37,8 @@ class Audit:
         self._places: dict[int, tuple[int, int]] = {}  # where each stream's last two packets begin
         self._transport = None
         if self._format == "mpegts" and descriptor is not None:
-            tracks = {video.stream.id for video in videos} | {each.id for each in container.streams.audio if each.cctx}
-            self._transport = TransportPackets(descriptor, tracks)
+            used = *(container.streams[video.index] for video in videos), *container.streams.audio
+            self._transport = TransportPackets(descriptor, {stream.id for stream in used if stream.cctx})
 
     def see(self, packet: av.Packet) -> None:
         index = packet.stream_index
@@ -74,7 +74,7 @@ class Audit:
             yield f"{lost} of its packets cannot be read"
         if self._format == "avi" and self._descriptor is not None and not is_cut:
             for video in self._videos:
-                if self._bytes[video.index] < sum(entry.size for entry in video.stream.index_entries):
+                if self._bytes[video.index] < sum(entry.size for entry in streams[video.index].index_entries):
                     yield "frames that its index lists cannot be read"
         yield from self._lost_data()
         if self._format in ("mpegts", "mpeg", "flv"):

@@ -98,8 +98,9 @@ class Output:
 
     def finish(self) -> None:
         self._release(math.inf)
-        for index in self._tracks.kept:
+        for index, track in self._tracks.kept.items():
             self._convert(index, None)
+            self.notes += track.notes
         self._muxer.close()
         if seconds := self._tags.late_creation_time:
             descriptor = self._file.fileno()

@@ -21,6 +21,10 @@ from cudascale.video.tags import set_stream_tags, stream_tags
 
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
 _BITS_PER_CHANNEL = {"aac": 96_000, "libopus": 80_000}
+_ADTS_RATES = 96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350
+_ADTS_LAYOUTS = "mono", "stereo", "3.0", "4.0", "5.0", "5.1", "7.1"
+_AAC_LOW_COMPLEXITY = 1
+_ROUNDING = Fraction(1, 1000)
 _LOSSLESS = ("alac", "flac", "pcm_s24le")
 _DROPPED_AS = {"audio": "audio", "subtitle": "subtitles", "attachment": "attachments"}
 _HOMES = {"dvb_teletext": ".ts", "arib_caption": ".ts", "eia_608": ".mov"}
@@ -51,6 +55,8 @@ def _layout_for(source: av.AudioLayout, is_lossless: bool) -> av.AudioLayout:
 class Copied:
     def __init__(self, stream: Stream, options: FileOptions) -> None:
         self.source = stream
+        self.notes: dict[str, None] = {}
+        """What turns up during the work."""
         self._tags = stream_tags(stream, options, not isinstance(self, _Converted))
 
     def add(self, output: OutputContainer) -> Stream:
@@ -88,11 +94,17 @@ class Copied:
 
 
 class Unwrapped(Copied):
-    """Broadcast AAC with its settings moved to the stream's header. Muxers only do that where they can seek back."""
+    """Broadcast AAC with its settings moved to the stream's header. Muxers only do that where they can seek back.
+
+    The header holds for the whole track, so a stretch with other settings is encoded again with the first ones.
+    """
 
     def __init__(self, stream: Stream, options: FileOptions, first: av.Packet) -> None:
         super().__init__(stream, options)
         self._filter, self._settings = av.BitStreamFilterContext("aac_adtstoasc", stream), None
+        self._usual = _adts_settings(first)
+        self._converter = ConvertedSound(stream, options, "aac")
+        self._converted_from: Fraction | None = None
         with suppress(av.FFmpegError):
             self._settings = bytes(self._filter.filter(first)[0].get_sidedata("new_extradata"))
 
@@ -102,8 +114,40 @@ class Unwrapped(Copied):
         return added
 
     def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
-        if packet is not None:
+        settings = None if packet is None else _adts_settings(packet)
+        self._usual = self._usual or settings
+        is_unusual = settings not in (None, self._usual)
+        if packet is not None and is_unusual and self._converted_from is None:
+            self._start_converting()
+            self._converted_from = _time(packet)
+        if (start := self._converted_from) is not None:
+            # The encoder adds a packet before the sound and may add one after it, where copied ones belong.
+            end = math.inf if is_unusual or packet is None else _time(packet)
+            self._converted_from = start if is_unusual else None
+            converted = self._converter.convert(packet if is_unusual else None)
+            yield from (each for each in converted if start - _ROUNDING <= _time(each) < end - _ROUNDING)
+        if packet is not None and not is_unusual:
             yield from self._filter.filter(packet)
+
+    def _start_converting(self) -> None:
+        assert self._usual is not None
+        profile, rate, layout = self._usual
+        advice = "a .ts file would keep it as it is"
+        if profile != _AAC_LOW_COMPLEXITY or rate >= len(_ADTS_RATES) or not layout:
+            raise FileError(f"{_describe(self.source)} changes its channels or rate partway; {advice}")
+        self.notes[f"converted part of {_describe(self.source)} to the channels and rate of its start; {advice}"] = None
+        with av.open(io.BytesIO(), "w", "null") as holder:
+            self._converter.start(holder, _ADTS_RATES[rate], av.AudioLayout(_ADTS_LAYOUTS[layout - 1]))
+
+
+def _adts_settings(packet: av.Packet) -> tuple[int, int, int] | None:
+    """The codes for the profile, rate and channels."""
+    head = int.from_bytes(memoryview(packet)[:4])
+    return (head >> 14 & 3, head >> 10 & 15, head >> 6 & 7) if head >> 20 == 0xFFF else None
+
+
+def _time(packet: av.Packet) -> Fraction:
+    return (packet.pts or 0) * exact(packet.time_base)
 
 
 class Cover(Copied):
@@ -139,14 +183,17 @@ class ConvertedSound(_Converted):
         codec, decoder = av.Codec(self.encoder, "w"), self._decoder
         rates = codec.audio_rates or [decoder.sample_rate]
         rate = min((rate for rate in rates if rate >= decoder.sample_rate), default=max(rates))
-        layout = _layout_for(decoder.layout, self.encoder in _LOSSLESS)
+        return self.start(output, rate, _layout_for(decoder.layout, self.encoder in _LOSSLESS))
+
+    def start(self, output: OutputContainer, rate: int, layout: av.AudioLayout) -> Stream:
+        codec, decoder = av.Codec(self.encoder, "w"), self._decoder
         added: Any = output.add_stream(self.encoder, rate, layout=layout, time_base=Fraction(1, rate))
         self._encoder = added.cctx
         if self.encoder in _LOSSLESS:
             formats = sorted(codec.audio_formats or (), key=lambda each: each.bits)
             self._encoder.format = next((each for each in formats if each.bits >= decoder.format.bits), formats[-1])
         else:
-            self._encoder.bit_rate = _BITS_PER_CHANNEL.get(self.encoder, 96_000) * decoder.channels
+            self._encoder.bit_rate = _BITS_PER_CHANNEL.get(self.encoder, 96_000) * layout.nb_channels
         self._shape: object = None
         self._resampler: av.AudioResampler | None = None
         return added
@@ -157,12 +204,17 @@ class ConvertedSound(_Converted):
             if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != self._shape:
                 yield from self._encode(None)
                 self._shape = shape
+                if frame.layout.nb_channels > (count := self._encoder.channels):
+                    self.notes[f"mixed part of {_describe(self.source)} down to the {count} channels of its start"] = (
+                        None
+                    )
                 self._resampler = av.AudioResampler(
                     self._encoder.format, self._encoder.layout, self._encoder.sample_rate
                 )
             yield from self._encode(frame)
         if packet is None:
             yield from self._encode(None)
+            self._decoder.flush_buffers()
             yield from self._encoder.encode(None)
 
     def _encode(self, frame: av.AudioFrame | None) -> Iterator[av.Packet]:

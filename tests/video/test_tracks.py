@@ -284,3 +284,18 @@ def test_a_dvd_subtitle_that_first_comes_late_is_kept(tmp_path, halve):
     with av.open(found.path) as result:
         assert [bytes(packet) for packet in result.demux(subtitles=0) if packet.size] == [picture]
     assert len(found.frames) == 1000
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.parametrize("layouts", [("stereo", "5.1") * 2, ("5.1", "mono", "5.1")])
+def test_broadcast_aac_that_changes_its_channels_is_heard_throughout(tmp_path, halve, layouts, suffix):
+    parts = [
+        clip(tmp_path / "part.ts", frames(25), partial(add_sound, seconds=0.96, layout=layout)).read_bytes()
+        for layout in layouts
+    ]
+    (source := tmp_path / "in.ts").write_bytes(b"".join(parts))
+    found, before = halve(source, suffix), inspect(source).sound
+    assert len(found.sound) == len(before) and "converted part of audio track 1" in found.notes
+    assert {frame.layout.name for frame in found.sound} == {layouts[0]}
+    assert np.mean([np.abs(frame.to_ndarray()).max() > 0.1 for frame in found.sound]) > 0.95
+    assert min(np.diff([frame.time for frame in found.sound])) > 0.02
