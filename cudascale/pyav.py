@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import av
@@ -24,6 +25,7 @@ _ATTRIBUTES = {
     "primaries": "color_primaries",
     "chroma_location": "chroma_location",
 }
+_size_and_tags = attrgetter("width", "height", *_ATTRIBUTES.values())
 _CUDA_FORMATS = ("nv12", "p010", "p016")  # all that PyAV can wrap on the GPU
 
 
@@ -49,6 +51,13 @@ def unpack(frame: av.VideoFrame) -> tuple[list[Array], PixelFormat, Color]:
             if (current := cuda.get_current_stream()).ptr:
                 current.wait_event(cuda.Stream.null.record())
     return planes, pixel_format, color
+
+
+def signature(frame: av.VideoFrame, planes: Sequence[Any]) -> object:
+    """Equal for frames that `unpack` would treat alike, their addresses and HDR peak aside."""
+    name = frame.format.name
+    stored = frame.sw_format.name if name == "cuda" and frame.sw_format else None
+    return name, stored, _size_and_tags(frame), [plane.line_size for plane in planes]
 
 
 def is_shared(frame: av.VideoFrame) -> bool:

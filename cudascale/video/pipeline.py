@@ -9,6 +9,7 @@ import av
 
 from cudascale.frame import Frame
 from cudascale.video import machine
+from cudascale.video.binding import Binder
 from cudascale.video.canvas import Canvas
 from cudascale.video.encode import KEYFRAME_INTERVAL, SegmentEncoder
 from cudascale.video.options import FileOptions
@@ -147,13 +148,13 @@ class _VideoWork:
 
     def _scale(self, groups: Iterator[list[Picture] | None]) -> Iterator[Scaled | None]:
         use_device(self._device)
-        video = self._video
+        bind = Binder(self._video, self._device)
         turns = cycle([dict[int, Canvas]() for _ in range(_CANVASES)])
         for group in groups:
             if group is None:
                 yield None
                 continue
-            frames = [video.frame(picture.frame, self._device) for picture in group]
+            frames = [bind(picture.frame) for picture in group]
             for frame in frames:
                 self._note_changes(frame)
             canvases, results = next(turns), []

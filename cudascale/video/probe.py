@@ -4,7 +4,6 @@ import math
 import re
 import struct
 from fractions import Fraction
-from functools import lru_cache
 from typing import NamedTuple
 
 import av
@@ -93,22 +92,11 @@ class Video:
         shapes = self.format.plane_shapes(self.width, self.height)
         return sum(map(math.prod, shapes)) * self.format.dtype.itemsize
 
-    def frame(self, decoded: av.VideoFrame, device: str) -> Frame:
-        """One of this stream's frames on `device`, with the stream's tags wherever it has none of its own."""
-        frame = Frame.from_av(decoded)
-        frame.color = _merged(frame.color, self.color)
-        return frame if device == "cpu" or decoded.format.name == "cuda" else frame.to(device)
-
     def _container_crop(self) -> tuple[int, int, int, int]:
         top, bottom, left, right = struct.unpack_from("<4I", self.side_data.get("frame_cropping", bytes(16)))
         if left + right >= self.width or top + bottom >= self.height:
             return 0, 0, self.width, self.height
         return left, top, self.width - left - right, self.height - top - bottom
-
-
-@lru_cache(64)
-def _merged(own: Color, stream: Color) -> Color:
-    return stream.tagged(**own._replace(peak=stream.peak)._asdict())
 
 
 def software_decoder_name(stream: VideoStream) -> str:

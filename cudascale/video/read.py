@@ -16,6 +16,7 @@ from cudascale.formats import SAMPLE_BYTES
 from cudascale.options import parse_tensor_options, whole
 from cudascale.tensor import TensorScaler
 from cudascale.video import machine
+from cudascale.video.binding import Binder
 from cudascale.video.files import PathLike, file_name
 from cudascale.video.framing import Framer, shown_size
 from cudascale.video.options import FileOptions
@@ -186,6 +187,7 @@ class _Reader:
         use_device(self._device)
         threads = machine.decoder_threads(1 if segment.is_alone else self._jobs)
         index, tick = segment.first_index, float(self._video.time_base)
+        bind = Binder(self._video, self._device)
         for picture in islice(Pictures(segment, self._device, threads, "off", self._findings), limit):
             if picture is None:
                 yield None
@@ -195,7 +197,7 @@ class _Reader:
                 yield _Tensor(None, index, time, 0)
                 return
             if repeats := self._selection.count(index, time, (picture.pts + picture.duration) * tick):
-                frame = self._video.frame(picture.frame, self._device)
+                frame = bind(picture.frame)
                 scaler = self._framer.scaler(frame.width, frame.height, picture.sample_aspect)
                 yield _Tensor(scaler(frame), index, time, repeats)
             index += 1

@@ -27,6 +27,7 @@ _MOST_PACKETS_HELD = 2000
 _INPUT_BYTES = 1280 << 20
 _SHORT_RUN = 16
 _OTHER_STREAMS_BYTES = 64 << 20
+_BUNDLE_BYTES = 256 << 10
 
 
 class Segment:
@@ -74,9 +75,7 @@ class Lane[T]:
 def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) -> Iterator[T | av.Packet]:
     """The results of each lane's segments in order, among the packets of the streams that have no lane."""
     # A segment's first ticket weighs as much as its results can, which bounds those that wait for the consumer.
-    ledger = Channel[Segment | av.Packet](
-        crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES
-    )
+    ledger = _Ledger(crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES)
     cutters = {lane.video.index: _Cutter(lane, crew, ledger) for lane in lanes}
 
     def demux() -> None:
@@ -84,24 +83,52 @@ def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) 
             if cutter := cutters.get(packet.stream_index):
                 cutter.add(packet)
             else:
-                ledger.put(packet, packet.size + PACKET_OVERHEAD)
+                ledger.add(packet)
         for cutter in cutters.values():
             cutter.finish()
         ledger.close()
 
     crew.start(demux)
-    for entry in ledger:
+    for entry in ledger.entries:
         if isinstance(entry, Segment):
             for result in entry.results:
                 if result is None:
                     break
                 yield result
         else:
-            yield entry
+            yield from entry
+
+
+class _Ledger:
+    """Packets are entered in bundles, because waking the consumer for each costs more than muxing it."""
+
+    def __init__(self, crew: Crew, limit: int) -> None:
+        self.entries = Channel[Segment | list[av.Packet]](crew, limit)
+        self._bundle: list[av.Packet] = []
+        self._bundle_bytes = 0
+
+    def add(self, packet: av.Packet) -> None:
+        self._bundle.append(packet)
+        self._bundle_bytes += packet.size + PACKET_OVERHEAD
+        if self._bundle_bytes >= _BUNDLE_BYTES:
+            self._enter_bundle()
+
+    def add_ticket(self, segment: Segment, weight: int) -> None:
+        self._enter_bundle()
+        self.entries.put(segment, weight)
+
+    def close(self) -> None:
+        self._enter_bundle()
+        self.entries.close()
+
+    def _enter_bundle(self) -> None:
+        if self._bundle:
+            self.entries.put(self._bundle, self._bundle_bytes)
+            self._bundle, self._bundle_bytes = [], 0
 
 
 class _Cutter[T]:
-    def __init__(self, lane: Lane[T], crew: Crew, ledger: Channel[Segment | av.Packet]) -> None:
+    def __init__(self, lane: Lane[T], crew: Crew, ledger: _Ledger) -> None:
         self._lane, self._crew, self._ledger = lane, crew, ledger
         self._entries = EntryPoints(lane.video.codec, lane.video.header.extradata)
         self._overlap = 2 if lane.video.header.codec.intra_only else OVERLAP
@@ -179,7 +206,7 @@ class _Cutter[T]:
                 self._crew.check()
             self._crew.start(lambda: self._work(segment))
             self._is_working, weight = True, self._lane.result_bytes
-        self._ledger.put(segment, weight)
+        self._ledger.add_ticket(segment, weight)
         segment.runs.put((self._run, is_last), 1)
         self._run, self._run_bytes = [], 0
 
