@@ -75,10 +75,13 @@ class Output:
         for packet in packets:
             self._write(index, packet)
             self._video_times[index] = (packet.dts or 0) * float(packet.time_base)
-            self._release(min(self._video_times.values()))
+            self._release(max(self._video_times.values()))
 
     def write_other(self, packet: av.Packet) -> None:
-        """Sound is read long before its pictures are encoded, and waits for them so that the file is interleaved."""
+        """Sound is read long before its pictures are encoded, and waits for them so that the file is interleaved.
+
+        It follows the video stream that is furthest on, because another may have ended, as a thumbnail does at once.
+        """
         if packet.stream_index in self._tracks.presumed_empty:
             raise FileError(
                 f"track {packet.stream_index} starts too late to be set up; write a .ts file, or use --drop audio"
@@ -89,7 +92,7 @@ class Output:
             own.time_base = packet.time_base
             self._waiting.append(((packet.dts or 0) * float(packet.time_base), own))
             self._waiting_bytes += packet.size + PACKET_OVERHEAD
-            self._release(min(self._video_times.values()))
+            self._release(max(self._video_times.values()))
 
     def _is_hidden(self, packet: av.Packet) -> bool:
         """An edit list hides some sound. What leads up to the start is kept where it can be hidden again."""

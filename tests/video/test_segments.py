@@ -160,6 +160,17 @@ def test_two_streams_that_are_not_interleaved(tmp_path, halve, segments):
     assert len(found.frames) == len(inspect(found.path, video=1).frames) == COUNT
 
 
+def test_sound_does_not_wait_for_a_video_stream_that_has_ended(tmp_path, halve):
+    def add_thumbnail(output):
+        return add_video(output, frames(1))
+
+    source = clip(tmp_path / "in.mkv", frames(500), add_thumbnail, lambda output: add_sound(output, seconds=20))
+    with av.open(halve(source, preset="ultrafast").path) as result:
+        packets = (each for each in result.demux(video=0, audio=0) if each.size)
+        stored = sorted((each.pos, float(each.pts * each.time_base)) for each in packets)
+    assert np.abs(np.diff([seconds for _, seconds in stored])).max() < 1
+
+
 def test_a_failure_in_one_segment_stops_them_all(tmp_path, halve, long_clip, monkeypatch):
     def encode(self, frame, picture, time_base):
         if picture.pts * time_base > 19:
