@@ -111,6 +111,8 @@ _ALIASES = {"mkv": "matroska", "mk3d": "matroska", "m4v": "mp4", "qt": "mov"} | 
 @lru_cache(16)
 def _find(word: str) -> Container | None:
     word = _ALIASES.get(word, word)
+    if word.startswith("mxf"):  # Its muxer closes up uneven frame times and cuts all tracks to the shortest, silently.
+        return None
     for container in _KNOWN:
         if container.muxer == word:
             return container
@@ -119,7 +121,7 @@ def _find(word: str) -> Container | None:
             # Some write several files, or to somewhere else. Others are for sound, with a picture only as cover art.
             if not found.no_file and av.open(io.BytesIO(), "w", muxer).default_video_codec not in ("none", "png"):
                 # Others would write FFV1 too, where no player finds it.
-                archival = ("ffv1",) * (muxer in ("avi", "nut", "mxf"))
+                archival = ("ffv1",) * (muxer in ("avi", "nut"))
                 return Container(muxer, muxer, ("h264", *archival), alpha=archival)
             break
     return None

@@ -31,8 +31,8 @@ class Output:
     ) -> None:
         self.target = target
         self._container = container = choose_container(target.name, options.container)
-        self._tracks = Tracks(source, container, options)
         self.renditions = [Rendition(video, container, size, options, in_ladder) for video in source.videos]
+        self._tracks = Tracks(source, container, options)
         self._tags = FileTags(source, container, options, self._tracks.has_cover, target.is_stream)
         if refusal := container.refusal(self._add_streams):
             raise FileError(f"{container.label} cannot hold these streams together ({refusal}); write a .mkv file")

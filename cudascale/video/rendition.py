@@ -154,7 +154,7 @@ class Rendition:
 
     def _time_base(self, choice: Choice, rate: Fraction) -> Fraction:
         """AVI and the older codecs count frames rather than time."""
-        if self._container.muxer in ("avi", "mxf", "yuv4mpegpipe") or choice.encoder.codec in (
+        if self._container.muxer in ("avi", "yuv4mpegpipe") or choice.encoder.codec in (
             "mpeg1video",
             "mpeg2video",
         ):

@@ -300,7 +300,9 @@ class Tracks:
         home = _HOMES.get(stream.name or "", ".mkv")
         advice = f"write a {home} file, or " * bool(stream.name or stream.type == "attachment")
         advice += f"leave it out with --drop {_DROPPED_AS[stream.type]}"
-        raise FileError(f"{container.label} cannot hold {_describe(stream)}; {advice}")
+        channels = getattr(header, "channels", 0)
+        many = f" in {channels} channels" * (channels > len(_LAYOUTS))
+        raise FileError(f"{container.label} cannot hold {_describe(stream)}{many}; {advice}")
 
     def _can_copy(self, stream: Stream) -> bool:
         container = self._container

@@ -238,7 +238,7 @@ def test_sound_that_mp4_cannot_describe_is_refused_before_the_work(tmp_path, hal
         return [packet]
 
     source = clip(tmp_path / "in.mkv", None, add_channels)
-    with pytest.raises(cudascale.Error, match="MP4 cannot hold audio"):
+    with pytest.raises(cudascale.Error, match=r"MP4 cannot hold audio.* in 16 channels"):
         halve(source, ".mp4", dry_run=True)
 
 
@@ -268,6 +268,18 @@ def test_an_old_container_is_not_given_an_archival_codec(tmp_path, halve):
     assert halve(source, ".flv").codec == "h264"
     with pytest.raises(cudascale.Error, match=r"write an \.mp4"):
         halve(source, ".gif")
+
+
+def test_a_container_that_holds_no_such_video_does_not_blame_the_sound(tmp_path, halve):
+    with pytest.raises(cudascale.Error, match="gif cannot hold h264 video"):
+        halve(clip(tmp_path / "in.mp4", None, add_sound), ".gif")
+
+
+def test_an_mxf_master_is_read_but_not_written(tmp_path, halve):
+    source = clip(tmp_path / "in.mxf", None, partial(add_sound, codec="pcm_s24le"), codec="mpeg2video")
+    assert len(halve(source, ".mov").frames) == 6
+    with pytest.raises(cudascale.Error, match=r"'mxf' is not a container.*\.mov"):
+        halve(source, drop=["audio"])
 
 
 def test_a_dvd_subtitle_that_first_comes_late_is_kept(tmp_path, halve):
