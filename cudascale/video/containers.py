@@ -84,6 +84,7 @@ class Container:
 
 _ANY_VIDEO = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
 _NOT_IN_QUICKTIME = ("vorbis", "dvd_subtitle", "ttml")
+_MISTIMED_IN_AVI = ("vorbis", "flac", "eac3", "dts")
 _BROADCAST = (
     *("aac", "aac_latm", "ac3", "eac3", "ac4", "dts", "truehd", "mp2", "mp3", "opus", "s302m"),
     *("dvb_subtitle", "dvb_teletext", "arib_caption"),
@@ -122,7 +123,8 @@ def _find(word: str) -> Container | None:
             if not found.no_file and av.open(io.BytesIO(), "w", muxer).default_video_codec not in ("none", "png"):
                 # Others would write FFV1 too, where no player finds it.
                 archival = ("ffv1",) * (muxer in ("avi", "nut"))
-                return Container(muxer, muxer, ("h264", *archival), alpha=archival)
+                never = _MISTIMED_IN_AVI if muxer == "avi" else ()
+                return Container(muxer, muxer, ("h264", *archival), never=never, alpha=archival)
             break
     return None
 

@@ -42,6 +42,12 @@ def test_what_an_edit_list_hides_stays_hidden(tmp_path, halve, suffix, device):
     assert found.sound[0].time == pytest.approx(found.times[0], abs=0.025)
 
 
+@pytest.mark.parametrize("codec", ["flac", "eac3"])
+def test_sound_that_avi_would_mistime_is_converted(tmp_path, halve, codec):
+    found = halve(clip(tmp_path / "in.mkv", frames(50), lambda out: add_sound(out, 2, codec, beep=1.5)), ".avi")
+    assert "converted audio" in found.notes and beep_time(found) == pytest.approx(1.5, abs=0.05)
+
+
 def test_a_clock_that_wraps(tmp_path, halve):
     start = 2**33 // 90 - 300
     source = clip(tmp_path / "in.ts", frames(20), times=[start + 40 * index for index in range(20)])
