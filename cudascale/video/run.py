@@ -106,9 +106,8 @@ class Run:
             raise FileError("no frame of the input can be decoded")
         output.target.commit(self._options.overwrite)
         damage = self._source.damage + self._findings.damage()
-        damage += [f"{output.unusable_packets} packets of sound or subtitles are unusable"] * bool(
-            output.unusable_packets
-        )
+        if output.unusable_packets:
+            damage.append(f"{output.unusable_packets} of its sound or subtitle packets cannot be used")
         if damage:
             return replace(report, status="damaged", notes=(f"the input is damaged: {'; '.join(damage)}", *notes))
         return replace(report, status="done", notes=tuple(notes))
