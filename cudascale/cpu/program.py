@@ -10,6 +10,7 @@ from cudascale.cpu.arithmetic import TILES_END
 from cudascale.cpu.bands import Bands, share
 from cudascale.cpu.driver import Job, Rows
 from cudascale.cpu.sides import Side
+from cudascale.cpu.vectors import LANES
 from cudascale.filters import Axis
 from cudascale.layout import Layout
 from cudascale.plan import Pass, Picture, Plan, Stage
@@ -63,7 +64,10 @@ class Program:
     def _rows(self, part: int, parts: int) -> Iterator[Rows]:
         """The work of one of `parts` parts of a picture. Parts share nothing, and give the same bits as the whole."""
         if not (bands := self._bands):
-            yield from (Rows(job, *share(job.height, part, part + 1, parts)) for job in self._last_jobs)
+            # Jobs take turns, so that chroma made from the same pixels as luma finds them still in cache.
+            turns = max(max(job.height for job in self._last_jobs) // (2 * LANES * parts), 1)
+            for turn in range(part * turns, (part + 1) * turns):
+                yield from (Rows(job, *share(job.height, turn, turn + 1, parts * turns)) for job in self._last_jobs)
             return
         made = dict.fromkeys(self._first_jobs, 0)
         for index in range(bands.count * part // parts, bands.count * (part + 1) // parts):
