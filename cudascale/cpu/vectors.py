@@ -1,7 +1,7 @@
 """Vector operations for Numba code, as generic LLVM IR that suits any instruction set.
 
 A vector is LANES float32 values, and a quad is four vectors end to end. Addresses are plain integers, and nothing
-checks them. Arithmetic is exactly as written: only `fma` may fuse.
+checks them. Arithmetic is exactly as written: only `multiply_add` may fuse.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ LANES = 16
 VECTOR_BYTES = 4 * LANES
 QUAD_BYTES = 4 * VECTOR_BYTES
 
-I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+I8, I32, I64, F32 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 FLOATS, QUAD, WORDS = ir.VectorType(F32, LANES), ir.VectorType(F32, 4 * LANES), ir.VectorType(I32, LANES)
 
 
@@ -185,10 +185,8 @@ load_quad = operation(quad)(lambda b, address: read(b, address, QUAD))
 store = operation(types.void)(write)
 int32_at = operation(types.int64)(read_index)
 int64_at = operation(types.int64)(lambda b, table, index: read(b, at(b, table, index, 8), I64))
-float_at = operation(types.float32)(lambda b, table, index: read(b, at(b, table, index, 4), F32))
 as_float = operation(types.float32)(float_from_bits)
 multiply = operation()(lambda b, value, other: b.fmul(value, spread(b, other, value.type.count)))
-fma = operation()(multiply_add)
 at_least = operation()(lambda b, value, low: replace_where(b, value, "<", low))
 at_most = operation()(lambda b, value, high: replace_where(b, value, ">", high))
 # Numba's own `min` is compiled afresh in every process, which takes as long as a small kernel.
