@@ -1,7 +1,7 @@
 """Turns packets into frames, on NVDEC where it can, and carries on past damage."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -31,7 +31,7 @@ def new_context(name: str, header: av.VideoCodecContext, hardware: HWAccel | Non
 
 
 class Decoder:
-    """Decodes one segment. Only NVDEC's first frame tells whether it takes a stream, so until then packets are kept."""
+    """Only NVDEC's first frame tells whether it takes a stream, so until then packets are kept."""
 
     def __init__(self, video: Video, device: str, threads: int) -> None:
         self._video, self._threads = video, threads
@@ -41,7 +41,6 @@ class Decoder:
         if device == "cpu" or not video.suits_nvdec:
             self._use_software()
             return
-        use_device(device)
         self._silence = logs.silence_for(self)
         # FFmpeg refuses a primary context that CuPy has started, but takes the same one as the current context.
         sharing: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
@@ -51,6 +50,10 @@ class Decoder:
             self.name, self._on_trial = "nvdec", []
         except av.FFmpegError:
             self._use_software()
+
+    @property
+    def is_on_nvdec(self) -> bool:
+        return self.name == "nvdec" and self._on_trial is None
 
     def decode(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
         """None takes out the frames that are still inside."""
@@ -90,3 +93,39 @@ class Decoder:
         context.options |= self._video.decoder_options
         context.open()
         self.context = context
+
+    def rewind(self) -> None:
+        """Forgets every picture, as for a seek."""
+        with self._silence:
+            self.context.flush_buffers()
+        self.errors = 0
+
+
+class Decoders:
+    """Lends decoders to the segments of one stream.
+
+    The driver takes 80 ms to start and stop an NVDEC decoder, one at a time, so a segment leaves its own for the next.
+    None passes to another file, where damage could uncover the pictures that it still holds.
+    """
+
+    def __init__(self, video: Video, device: str) -> None:
+        self._video, self._device = video, device
+        self._spare: list[Decoder] = []
+        self._expects_more = True
+
+    @contextmanager
+    def lend(self, threads: int, is_last: bool) -> Iterator[Decoder]:
+        use_device(self._device)
+        try:
+            decoder = self._spare.pop()
+        except IndexError:
+            decoder = Decoder(self._video, self._device, threads)
+        if is_last:  # The others now stop while there is still work to overlap that with.
+            self._expects_more = False
+            self._spare.clear()
+        try:
+            yield decoder
+        finally:
+            if self._expects_more and decoder.is_on_nvdec:
+                decoder.rewind()
+                self._spare.append(decoder)

@@ -77,7 +77,7 @@ class Output:
             self._video_times[index] = (packet.dts or 0) * float(packet.time_base)
             self._release(max(self._video_times.values()))
 
-    def write_other(self, packet: av.Packet) -> None:
+    def write_other(self, packet: av.Packet, is_shared: bool) -> None:
         """Sound is read long before its pictures are encoded, and waits for them so that the file is interleaved.
 
         It follows the video stream that is furthest on, because another may have ended, as a thumbnail does at once.
@@ -87,8 +87,8 @@ class Output:
                 f"track {packet.stream_index} starts too late to be set up; write a .ts file, or use --drop audio"
             )
         if packet.stream_index in self._tracks.kept and not self._is_hidden(packet):
-            # Muxing changes a packet, so each output of a ladder takes its own reference to the data.
-            (own,) = self._copier.filter(packet)
+            # Muxing changes a packet, so one that another output needs too is given its own reference to the data.
+            own = self._copier.filter(packet)[0] if is_shared else packet
             own.time_base = packet.time_base
             self._waiting.append(((packet.dts or 0) * float(packet.time_base), own))
             self._waiting_bytes += packet.size + PACKET_OVERHEAD

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import av
 
 from cudascale.video.clock import exact
-from cudascale.video.decoder import Decoder
+from cudascale.video.decoder import Decoder, Decoders
 from cudascale.video.deinterlace import Deinterlacer
 from cudascale.video.probe import Video
 from cudascale.video.segments import Segment
@@ -55,8 +55,10 @@ class Findings:
 class Pictures:
     """Iterates over a segment's pictures, passing on a None wherever the segment's packets have one."""
 
-    def __init__(self, segment: Segment, device: str, threads: int, deinterlace: str, findings: Findings) -> None:
-        self._segment, self._device, self._threads, self._findings = segment, device, threads, findings
+    def __init__(
+        self, segment: Segment, decoders: Decoders, threads: int, deinterlace: str, findings: Findings
+    ) -> None:
+        self._segment, self._decoders, self._threads, self._findings = segment, decoders, threads, findings
         self._video: Video = segment.video
         self._deinterlacer = Deinterlacer(deinterlace, threads)
         self._deinterlace = deinterlace
@@ -66,11 +68,16 @@ class Pictures:
         self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
 
     def __iter__(self) -> Iterator[Picture | None]:
+        with self._decoders.lend(self._threads, is_last=self._segment.stop is None) as decoder:
+            yield from self._ours(self._timed(decoder))
+        self._account_for_packets()
+
+    def _ours(self, timed: Iterator[Picture | None]) -> Iterator[Picture | None]:
         """An interlaced frame needs the one before it, so such a keyframe at a cut goes to the earlier segment."""
         before: av.VideoFrame | None = None
         current: Picture | None = None
         is_ours = is_last = False
-        for following in self._timed():
+        for following in timed:
             if following is None:
                 yield None
                 continue
@@ -87,7 +94,6 @@ class Pictures:
         else:
             if current and is_ours:
                 yield from self._progressive(before, current._replace(is_last=True), None)
-        self._account_for_packets()
 
     def _account_for_packets(self) -> None:
         """Decoders drop some damaged frames without an error."""
@@ -120,10 +126,9 @@ class Pictures:
                 frame=second[0], pts=picture.pts + picture.duration - half, duration=half, captions=b""
             )
 
-    def _timed(self) -> Iterator[Picture | None]:
+    def _timed(self, decoder: Decoder) -> Iterator[Picture | None]:
         """Every frame from the segment's keyframe on, at times that rise."""
         video, start = self._video, self._segment.start
-        decoder = Decoder(video, self._device, self._threads)
         last: Picture | None = None
         errors, aspect = 0, video.sample_aspect
         for frame in self._decoded(decoder):

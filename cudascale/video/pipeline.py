@@ -11,6 +11,7 @@ from cudascale.frame import Frame
 from cudascale.video import machine
 from cudascale.video.binding import Binder
 from cudascale.video.canvas import Canvas
+from cudascale.video.decoder import Decoders
 from cudascale.video.encode import KEYFRAME_INTERVAL, SegmentEncoder
 from cudascale.video.options import FileOptions
 from cudascale.video.output import Output
@@ -48,7 +49,7 @@ def transcode(
             item.output.write_video(item.stream, item.packets)
         else:
             for output in outputs:
-                output.write_other(item)
+                output.write_other(item, is_shared=output is not outputs[-1])
     for output in outputs:
         output.finish()
 
@@ -73,6 +74,7 @@ class _VideoWork:
         )
         self._renditions = [output.renditions[number] for output in outputs]
         self._video = self._renditions[0].video
+        self._decoders = Decoders(self._video, device)
         self._encodings = [rendition.encoding for rendition in self._renditions]
         self._plane_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._encodings]
         largest = max(self._video.frame_bytes, 2 * sum(self._plane_bytes))
@@ -105,7 +107,7 @@ class _VideoWork:
     def _transcode(self, segment: Segment) -> Iterator[Encoded | None]:
         jobs = 1 if segment.is_alone else self._jobs
         pictures = Pictures(
-            segment, self._device, machine.decoder_threads(jobs), self._options.deinterlace, self._findings
+            segment, self._decoders, machine.decoder_threads(jobs), self._options.deinterlace, self._findings
         )
         scaled = self._crew.ahead(self._scale(self._crew.ahead(self._grouped(pictures))))
         # The rungs of a ladder divide the threads by their sizes.

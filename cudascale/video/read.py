@@ -17,6 +17,7 @@ from cudascale.options import parse_tensor_options, whole
 from cudascale.tensor import TensorScaler
 from cudascale.video import machine
 from cudascale.video.binding import Binder
+from cudascale.video.decoder import Decoders
 from cudascale.video.files import PathLike, file_name
 from cudascale.video.framing import Framer, shown_size
 from cudascale.video.options import FileOptions
@@ -25,7 +26,7 @@ from cudascale.video.report import DamagedFileError, FileError
 from cudascale.video.segments import Lane, Segment, in_order
 from cudascale.video.selection import Selection
 from cudascale.video.source import Source
-from cudascale.video.startup import start_device, use_device
+from cudascale.video.startup import start_device
 from cudascale.video.threads import Crew, Stopped
 
 # Enough for a usual group of 250 pictures as 224x224 float32, so that a decoder finishes one without waiting.
@@ -107,7 +108,7 @@ class _Reader:
     def __init__(self, source: Source, selection: Selection, options: dict[str, Any], device: str, crew: Crew) -> None:
         self._source, self._selection, self._device, self._crew = source, selection, device, crew
         self._video = video = source.videos[0]
-        self._findings = Findings()
+        self._decoders, self._findings = Decoders(video, device), Findings()
         self.damage: list[str] = []
         self.delivered: set[int] = set()
         # The size is settled here, so that every batch has one shape even if the picture changes size.
@@ -184,11 +185,10 @@ class _Reader:
                 return
 
     def _convert(self, segment: Segment, limit: int | None) -> Iterator[_Tensor | None]:
-        use_device(self._device)
         threads = machine.decoder_threads(1 if segment.is_alone else self._jobs)
         index, tick = segment.first_index, float(self._video.time_base)
         bind = Binder(self._video, self._device)
-        for picture in islice(Pictures(segment, self._device, threads, "off", self._findings), limit):
+        for picture in islice(Pictures(segment, self._decoders, threads, "off", self._findings), limit):
             if picture is None:
                 yield None
                 continue
