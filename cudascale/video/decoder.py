@@ -1,5 +1,6 @@
 """Turns packets into frames, on NVDEC where it can, and carries on past damage."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -16,6 +17,8 @@ _HEADER_FIELDS = (
     *("sample_aspect_ratio", "field_order", "reorder_depth", "framerate", *CODEC_TAGS.values()),
 )
 _MOST_PACKETS_ON_TRIAL = 256
+# The driver starts one NVDEC decoder at a time, at its first packet. Threads that wait inside it would spin.
+_starting = threading.Lock()
 
 
 def new_context(name: str, header: av.VideoCodecContext, hardware: HWAccel | None = None) -> av.VideoCodecContext:
@@ -57,7 +60,8 @@ class Decoder:
 
     def decode(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
         """None takes out the frames that are still inside."""
-        frames = self._decode(packet)
+        with _starting if self._on_trial == [] else nullcontext():
+            frames = self._decode(packet)
         if (tried := self._on_trial) is not None:
             tried.append(packet)
             if frames and frames[0].format.name == "cuda" and not (frames[0].crop_left or frames[0].crop_top):

@@ -19,7 +19,7 @@ from cudascale.video.pictures import Findings, Picture, Pictures
 from cudascale.video.segments import Lane, Segment, in_order
 from cudascale.video.source import Source
 from cudascale.video.startup import use_device
-from cudascale.video.threads import Crew
+from cudascale.video.threads import Crew, burst
 
 # Pictures pass between threads in groups, because for small ones waking a thread costs more than the work.
 _GROUP_BYTES, _MOST_IN_GROUP = 16 << 20, 8
@@ -46,7 +46,8 @@ def transcode(
     ]
     for item in in_order(source.packets(), lanes, crew):
         if isinstance(item, Encoded):
-            item.output.write_video(item.stream, item.packets)
+            with burst():
+                item.output.write_video(item.stream, item.packets)
         else:
             for output in outputs:
                 output.write_other(item, is_shared=output is not outputs[-1])

@@ -5,7 +5,7 @@ import re
 import stat
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from fractions import Fraction
 from typing import BinaryIO
 
@@ -21,9 +21,9 @@ from cudascale.video.clock import Clock
 from cudascale.video.decoder import new_context
 from cudascale.video.probe import Video, software_decoder_name
 from cudascale.video.report import FileError
-from cudascale.video.threads import Crew
+from cudascale.video.threads import Crew, burst
 
-_HEAD_BYTES = 64 << 20
+_HEAD_BYTES, _BURST_BYTES = 64 << 20, 1 << 20
 PACKET_OVERHEAD = 512
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
 
@@ -83,7 +83,8 @@ class Source:
         audit = Audit(self.container, self.videos, self.origin, descriptor)
         continuous = {stream.index for stream in self.container.streams if stream.type in ("video", "audio")}
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
-        while packet := self._head.popleft() if self._head else self._read():
+        while self._head or self._read_ahead():
+            packet = self._head.popleft()
             audit.see(packet)
             if clock.adjust(packet, packet.stream_index in continuous):
                 audit.note_splice(packet.stream_index)
@@ -163,9 +164,19 @@ class Source:
             packet = next(self._demuxer, None)
         except (av.FFmpegError, OSError) as error:
             self._read_errors.add(f"it cannot be read to its end ({logs.reason(error)})")
+            self._demuxer = iter(())
             return None
         # PyAV ends with blank packets, which are meant for flushing decoders.
         return packet if packet and (packet.size or packet.dts is not None or packet.pos is not None) else None
+
+    def _read_ahead(self) -> bool:
+        """Adds to `_head`, unless the input has ended. A pipe may be live, and gives one packet at a time."""
+        held = 0
+        with burst() if self.seekable else nullcontext():
+            while held <= _BURST_BYTES * self.seekable and (packet := self._read()) is not None:
+                self._head.append(packet)
+                held += packet.size + PACKET_OVERHEAD
+        return bool(held)
 
     def _probe(self) -> list[Video]:
         """Decodes the first frame of each video stream, keeping the packets to be read again."""

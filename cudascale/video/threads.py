@@ -4,10 +4,28 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 POLL_SECONDS = 0.05
 # A thread that is stuck on a pipe, or deep in an encoder, is left behind after this long.
 GRACE_SECONDS = 1.5
+_LONGEST_BURST_SECONDS = 0.01
+
+_burst = threading.Lock()
+
+
+@contextmanager
+def burst() -> Iterator[None]:
+    """For a run of quick calls that each let go of the GIL, which is dear when many threads do so at once.
+
+    Such runs take turns, but none waits long for one that slow storage holds up.
+    """
+    has_turn = _burst.acquire(timeout=_LONGEST_BURST_SECONDS)
+    try:
+        yield
+    finally:
+        if has_turn:
+            _burst.release()
 
 
 class Stopped(Exception):

@@ -9,6 +9,7 @@ import pytest
 
 import cudascale
 from cudascale.video import machine, pipeline
+from cudascale.video.decoder import Decoder
 from cudascale.video.encode import SegmentEncoder
 from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
@@ -64,6 +65,17 @@ def test_segments_decode_exactly_as_one_decoder_does(tmp_path, halve, segments, 
     assert pixels == [frame.to_ndarray().tobytes() for frame in serial.frames]
     assert times == pytest.approx(np.array(serial.times) - serial.times[0], abs=1e-3)
     assert name.startswith("av1") or (decoder == "nvdec") == (device == "cuda" and name != "mpeg2.ts")
+
+
+@pytest.mark.gpu
+def test_nvdec_decoders_pass_between_segments_but_never_between_files(tmp_path, halve, segments, monkeypatch):
+    made, start = [], Decoder.__init__
+    monkeypatch.setattr(Decoder, "__init__", lambda *arguments: made.append(start(*arguments)))
+    source = clip(tmp_path / "in.mp4", frames(COUNT, 160, 144), options={"g": "12"})
+    for _ in range(2):
+        assert lossless(halve, source, 2, "cuda")[0] == "nvdec"
+        assert 1 <= len(made) <= 3 < len(segments)
+        made.clear()
 
 
 @pytest.mark.parametrize("progressive", [0, 1, 29])
