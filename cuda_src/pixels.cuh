@@ -21,7 +21,14 @@ struct Components {
 
 using Absent = Components<0, 0, 0, 0, 0, 0>;
 
-// An input, as cudascale/cuda/fusion.py describes it: `Read` lies on its grid, `Side` is brought there by the
+// Components on another grid than the pixels that need them, which take them by linear interpolation. In eighths of
+// a sample, pixel (x, y) of the picture lies at (LEFT + x * ACROSS, TOP + y * DOWN).
+template <class Read, int LEFT_, int ACROSS_, int TOP_, int DOWN_>
+struct Interpolated : Read {
+    static constexpr int LEFT = LEFT_, ACROSS = ACROSS_, TOP = TOP_, DOWN = DOWN_;
+};
+
+// An input, as cudascale/cuda/fusion.py describes it: `Read` lies on its grid, `Side` is described by the
 // pass's last Input struct, `Before` acts on the pixel, and COUNT slots are filtered. The tensor-core kernel unrolls
 // STEPS horizontal steps, or counts them at run time if that is 0, and keeps the weights of HELD in registers.
 template <class Read_, class Side_, class Before_, int COUNT_, u32 SLOT_LIST, int STEPS_, int HELD_>
@@ -96,31 +103,52 @@ INLINE float sample_value(const Input &input, u32 bits) {
     return __uint_as_float(0x4b000000 | (SOURCE_BYTES == 1 ? bits : bits & input.params.src_storage_max)) - 0x1p23f;
 }
 
-// Takes the pixel at (x, y) of the crop from the samples that were read to the values that are filtered.
-template <class In>
-INLINE void prepare(const Work &work, const Input &input, int x, int y, Pixel &v) {
-    using Side = typename In::Side;
-    if constexpr (Side::COUNT > 0) {  // Its tables have one or two taps, which sum to one.
-        const Input &side = work.inputs[INPUTS - 1];
-        const int more_x = side.params.filter_size - 1, more_y = side.filter_size_y - 1;
-        x += input.params.src_left, y += input.params.src_top;
-        const float across = __ldg((const float *)side.params.weights + (x << more_x) + more_x);
-        const float down = __ldg(side.weights_y + (y << more_y) + more_y);
-        const int left = __ldg((const int *)side.params.offsets + x), top = __ldg(side.offsets_y + y);
-        UNROLL for (int c = 0; c < Side::COUNT; c++) {
-            const Strides &strides = side.planes[Side::plane(c)].strides;
-            const u8 *corner = work.origin(side, Side::plane(c)) + top * strides.pitch + left * strides.step;
-            float rows[2];
-            UNROLL for (int j = 0; j < 2; j++) {
-                const u8 *at = corner + j * more_y * strides.pitch + Side::channel(c) * SOURCE_BYTES;
-                const float first = sample_value(side, __ldg((const SourceBits *)at));
-                const float second = sample_value(side, __ldg((const SourceBits *)(at + more_x * strides.step)));
-                rows[j] = fmaf(second - first, across, first);
-            }
-            v[Side::slot(c)] = fmaf(rows[1] - rows[0], down, rows[0]);
+// Samples `first` onwards of row `y` of a side, whose edges repeat.
+template <class Side, int N>
+INLINE void read_side_row(const Work &work, int first, int y, float (&samples)[Side::COUNT][N]) {
+    const Input &side = work.inputs[INPUTS - 1];
+    const auto within = [](int index, int size) { return u32(max(min(index, size - 1), 0)); };
+    UNROLL for (int c = 0; c < Side::COUNT; c++) {
+        const SourcePlane &plane = side.planes[Side::plane(c)];
+        const u8 *row =
+            plane.data + work.item * plane.strides.item + within(y, side.params.src_height) * plane.strides.pitch;
+        const i64 step = Side::STEP ? Side::STEP * SOURCE_BYTES : plane.strides.step;
+        UNROLL for (int i = 0; i < N; i++) {
+            const u8 *at = row + within(first + i, side.params.src_width) * step;
+            samples[c][i] = sample_value(side, __ldg((const SourceBits *)at + Side::channel(c)));
         }
     }
-    In::Before::apply(work.pass, v);
+}
+
+// Takes N pixels from the samples that were read to the values that are filtered. They start at (x, y) of the crop,
+// where x is a multiple of N.
+template <class In, int N>
+INLINE void prepare(const Work &work, const Input &input, int x, int y, Pixel (&v)[N]) {
+    using Side = typename In::Side;
+    if constexpr (Side::COUNT > 0) {
+        constexpr int ACROSS = Side::ACROSS, COLUMNS = ((N - 1) * ACROSS + 7) / 8 + 2;
+        const int shift = Side::LEFT + input.params.src_left * ACROSS, left = shift + x * ACROSS;
+        const int top = Side::TOP + (input.params.src_top + y) * Side::DOWN;
+        float upper[Side::COUNT][COLUMNS], lower[Side::COUNT][COLUMNS];
+        read_side_row<Side>(work, left >> 3, top >> 3, upper);
+        if constexpr (Side::DOWN != 8) {
+            read_side_row<Side>(work, left >> 3, (top >> 3) + 1, lower);
+            UNROLL for (int i = 0; i < Side::COUNT * COLUMNS; i++) {
+                float &sample = upper[i / COLUMNS][i % COLUMNS];
+                sample = fmaf(lower[i / COLUMNS][i % COLUMNS] - sample, (top & 7) * 0.125f, sample);
+            }
+        }
+        // Where N pixels span whole samples, the weights are the same for every x, and are worked out once.
+        const int phase = (N * ACROSS % 8 ? left : shift) & 7;
+        UNROLL for (int i = 0; i < N; i++) {
+            UNROLL for (int j = i * ACROSS / 8; j <= (i * ACROSS + 7) / 8 + 1; j++) {
+                const float weight = max(8 - abs(phase + i * ACROSS - 8 * j), 0) * 0.125f;
+                UNROLL for (int c = 0; c < Side::COUNT; c++)
+                    v[i][Side::slot(c)] = fmaf(weight, upper[c][j], v[i][Side::slot(c)]);
+            }
+        }
+    }
+    UNROLL for (Pixel &pixel : v) In::Before::apply(work.pass, pixel);
 }
 
 // Source pixel (x, y) of the crop, ready to filter. A plane that is too large for a texture has none.
@@ -137,7 +165,7 @@ INLINE void read_pixel(const Work &work, const Input &input, int x, int y, Pixel
                                  : __ldg((const SourceBits *)at);
         v[Read::slot(c)] = sample_value(input, bits);
     }
-    prepare<In>(work, input, x, y, v);
+    prepare<In>(work, input, x, y, (Pixel(&)[1])v);
 }
 
 INLINE u32 to_bfloat(float value) {

@@ -48,6 +48,17 @@ INLINE int nearest_integer(float value) {
     return __float_as_int(denormal);
 }
 
+// Both are good to about 22 bits.
+INLINE float quick_log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 template <class T>
 INLINE T texel(u64 texture, int index) {
     return tex1Dfetch<T>(texture, index);

@@ -92,11 +92,10 @@ struct Rows {
                 if (SOURCE_IS_FLOAT) *shared_at<uint4>(line + at) = {};
             } else if (from >= f.lowest && from + 16 <= highest) {
                 copy_async(line + at, from, bytes);
-            } else {
-                u32 words[4] = {};
-                UNROLL for (int i = 0; i < 16; i++)
-                    words[i / 4] |= (from + i >= f.lowest && i < bytes ? from[i] : 0) << i % 4 * 8;
-                *shared_at<uint4>(line + at) = make_uint4(words[0], words[1], words[2], words[3]);
+            } else {  // Unrolled, this rare case would crowd the common ones out of the instruction cache.
+                *shared_at<uint4>(line + at) = {};
+                NO_UNROLL for (int i = from < f.lowest ? f.lowest - from : 0; i < bytes; i++)
+                    *shared_at<u8>(line + at + i) = from[i];
             }
         }
     }
@@ -176,35 +175,36 @@ struct Rows {
         if (!SOURCE_IS_FLOAT && !EXCESS) terms[0] = subtract_halves(terms[0], HALVES_1024 + u32(CENTRE) * 0x10001);
     }
 
+    // Component `c` of a pixel, from its plane's words.
+    INLINE float sample(const u32 (&words)[WORDS], int pixel, int c) const {
+        const int byte = (pixel * Read::STEP + Read::channel(c)) * SOURCE_BYTES;
+        if (SOURCE_BYTES > 1) return sample_value(input, SourceBits(words[byte / 4] >> byte % 4 * 8));
+        // One instruction both picks the byte and puts it in a float's mantissa.
+        return __uint_as_float(__byte_perm(words[byte / 4], 0x4b000000, 0x7440 | byte % 4)) - 0x1p23f;
+    }
+
     // The lane's four pixels of row g + 8 * half, `step` times 16 pixels on from the byte `column` of the chunk
     // that is at `stage` and starts at row `top`.
     INLINE void read(int stage, int top, int column, int step, int half, Operand &operand) const {
         alignas(16) u32 words[Read::PLANES][WORDS];
         UNROLL for (int p = 0; p < Read::PLANES; p++)
             load(stage + column + lines[p][half], step * 16 * PIXEL, words[p]);
+        Pixel v[4] = {};
+        if constexpr (!RAW) {
+            UNROLL for (int i = 0; i < 4 * Read::COUNT; i++)
+                v[i % 4][Read::slot(i / 4)] = sample(words[Read::plane(i / 4)], i % 4, i / 4);
+            const int x = left + u32(column) / PIXEL + 16 * step + threadIdx.x % 4 * 4;
+            const int y = top + 8 * half + threadIdx.x % 32 / 4;
+            prepare<In>(work, input, x, input.band_y.reversed ? input.params.src_height - 1 - y : y, v);
+        }
         UNROLL for (int pair = 0; pair < 2; pair++) {
-            Pixel v[2] = {};
-            if constexpr (!RAW) {
-                UNROLL for (int i = 0; i < 2; i++) {
-                    UNROLL for (int c = 0; c < Read::COUNT; c++) {
-                        const int byte = ((2 * pair + i) * Read::STEP + Read::channel(c)) * SOURCE_BYTES;
-                        v[i][Read::slot(c)] =
-                            sample_value(input, SourceBits(words[Read::plane(c)][byte / 4] >> byte % 4 * 8));
-                    }
-                    const int x = left + u32(column) / PIXEL + 16 * step + threadIdx.x % 4 * 4 + 2 * pair + i;
-                    const int last_row = input.params.src_height - 1,
-                              y = max(min(top + 8 * half + int(threadIdx.x % 32 / 4), last_row), 0);
-                    prepare<In>(work, input, min(x, input.params.src_width - 1),
-                                input.band_y.reversed ? last_row - y : y, v[i]);
-                }
-            }
             UNROLL for (int c = 0; c < In::COUNT; c++) {
                 u32 terms[SOURCE_TERMS];
-                const int sample = 2 * pair * Read::STEP + Read::channel(c);
+                const int first = 2 * pair * Read::STEP + Read::channel(c);
                 if constexpr (RAW)
-                    convert(words[Read::plane(c)], sample, sample + Read::STEP, terms);
+                    convert(words[Read::plane(c)], first, first + Read::STEP, terms);
                 else
-                    split(v[0][In::slot(c)] * LIFT, v[1][In::slot(c)] * LIFT, terms);
+                    split(v[2 * pair][In::slot(c)] * LIFT, v[2 * pair + 1][In::slot(c)] * LIFT, terms);
                 UNROLL for (int i = 0; i < SOURCE_TERMS; i++) (pair ? operand[c][i].y : operand[c][i].x) = terms[i];
             }
         }

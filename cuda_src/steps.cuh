@@ -48,14 +48,40 @@ struct Snap {
     }
 };
 
+struct Tabulated {
+    const float4 *table;
+
+    INLINE Tabulated(Operands &operands) : table(operands.table()) {}
+    INLINE float operator()(float x) const { return look_up(table, x); }
+};
+
+// color.Power, for x up to `top`. A PLAIN one has only its gamma.
+template <bool PLAIN>
+struct Power {
+    float top, gamma, scale = 1, offset = 0, gain = 1, bias = 0, toe = 0, slope = 0;
+
+    INLINE Power(Operands &operands) : top(operands.constant()), gamma(operands.constant()) {
+        if (PLAIN) return;
+        scale = operands.constant(), offset = operands.constant(), gain = operands.constant();
+        bias = operands.constant(), toe = operands.constant(), slope = operands.constant();
+    }
+
+    INLINE float operator()(float x) const {
+        const float within = fminf(x, top);
+        const float power = quick_exp2(gamma * quick_log2(PLAIN ? within : fmaf(scale, within, offset)));
+        const float value = PLAIN ? power : within <= toe ? slope * within : fmaf(gain, power, bias);
+        return SOURCE_IS_FLOAT && x != x ? x : value;
+    }
+};
+
 // In this and the following, MASK has a bit for each slot that changes.
-template <int MASK, bool MIRRORED>
+template <int MASK, bool MIRRORED, class Function>
 struct Curve {
     static INLINE void apply(Pixel &v, Operands &operands) {
-        const float4 *table = operands.table();
+        const Function function(operands);
         UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-            if (MASK >> slot & 1)
-                v[slot] = MIRRORED ? copysignf(look_up(table, fabsf(v[slot])), v[slot]) : look_up(table, v[slot]);
+            const float x = v[slot];
+            if (MASK >> slot & 1) v[slot] = MIRRORED ? copysignf(function(fabsf(x)), x) : function(x < 0 ? 0 : x);
         }
     }
 };

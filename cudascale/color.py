@@ -1,6 +1,7 @@
 """Colour science: matrices, transfer curves, primaries and tone mapping. Light of 1.0 is reference white."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -87,8 +88,25 @@ class Transfer(NamedTuple):
     mirrored: bool = True  # negative values go through as -f(-x); otherwise they count as zero
 
 
+@dataclass(frozen=True)
+class Power:
+    """A power law, with a straight part up to `toe`."""
+
+    gamma: float
+    scale: float = 1
+    offset: float = 0
+    gain: float = 1
+    bias: float = 0
+    toe: float = 0
+    slope: float = 0
+
+    def __call__(self, x: Values) -> Values:
+        curved = self.gain * (self.scale * x + self.offset) ** self.gamma + self.bias
+        return np.where(x <= self.toe, self.slope * x, curved)
+
+
 def _power(gamma: float, top: float = 1) -> Transfer:
-    return Transfer(lambda signal: top * signal**gamma, lambda light: (light / top) ** (1 / gamma))
+    return Transfer(Power(gamma, gain=top), Power(1 / gamma, scale=1 / top))
 
 
 def _logarithmic(decades: float) -> Transfer:
@@ -135,14 +153,14 @@ _BT1886 = _power(2.4)  # the display that all the camera curves of television ar
 TRANSFERS = {
     **dict.fromkeys(("bt709", "smpte170m", "smpte240m", "bt2020-10", "bt2020-12", "iec61966-2-4", "bt1361e"), _BT1886),
     "srgb": Transfer(
-        lambda signal: np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4),
-        lambda light: np.where(light <= 0.0031308, light * 12.92, 1.055 * light ** (1 / 2.4) - 0.055),
+        Power(2.4, scale=1 / 1.055, offset=0.055 / 1.055, toe=0.04045, slope=1 / 12.92),
+        Power(1 / 2.4, gain=1.055, bias=-0.055, toe=0.0031308, slope=12.92),
     ),
     "pq": Transfer(_pq_decode, _pq_encode, mirrored=False),
     "hlg": Transfer(_hlg_decode, _hlg_encode, mirrored=False),
     "gamma22": _power(2.2),
     "gamma28": _power(2.8),
-    "linear": _power(1),
+    "linear": Transfer(Power(1, toe=np.inf, slope=1), Power(1, toe=np.inf, slope=1)),
     "log100": _logarithmic(2),
     "log316": _logarithmic(2.5),
     "smpte428": _power(2.6, 52.37 / 48),

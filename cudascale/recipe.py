@@ -162,11 +162,6 @@ def _color_slots(pixel_format: PixelFormat) -> tuple[int, ...]:
 
 
 @lru_cache(32)
-def _table(function: color.Function, top: float = np.inf) -> np.ndarray:
-    return steps.tabulate(lambda x: function(np.minimum(x, top)))
-
-
-@lru_cache(32)
 def _tone_map_table(peak: float) -> np.ndarray:
     return steps.tabulate(lambda light: color.tone_map_gain(light, peak))
 
@@ -178,9 +173,9 @@ def _transfer(encoding: Encoding) -> str:
 def _to_light(source: Encoding) -> Iterator[Step]:
     curve = convertible("transfer", _transfer(source), TRANSFERS)
     yield _to_rgb(source)
-    yield Curve(_color_slots(source.format), _table(curve.decode), curve.mirrored)
+    yield Curve(_color_slots(source.format), curve.decode, curve.mirrored)
     if _transfer(source) == "hlg":
-        yield Gain(_table(color.hlg_display_gain), tuple(MATRICES["bt2020"][0]))
+        yield Gain(steps.tabulate(color.hlg_display_gain), tuple(MATRICES["bt2020"][0]))
 
 
 def _is_tone_mapped(source: Encoding, target: Encoding) -> bool:
@@ -210,10 +205,9 @@ def _from_light(source: Encoding, target: Encoding) -> Iterator[Step]:
     transfer = _target_light(source, target)[0]
     curve, clipped = convertible("transfer", transfer, TRANSFERS), _is_tone_mapped(source, target)
     if transfer == "hlg":
-        yield Gain(_table(color.hlg_scene_gain), tuple(MATRICES["bt2020"][0]))
-    yield Curve(
-        _color_slots(source.format), _table(curve.encode, 1 if clipped else np.inf), curve.mirrored and not clipped
-    )
+        yield Gain(steps.tabulate(color.hlg_scene_gain), tuple(MATRICES["bt2020"][0]))
+    step = Curve(_color_slots(source.format), curve.encode, curve.mirrored)
+    yield step._replace(mirrored=False, top=1) if clipped else step
     yield _from_rgb(target)
 
 

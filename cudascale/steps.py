@@ -6,6 +6,7 @@ Steps change the vector in turn. The last is always an `Affine`, whose rows are 
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,13 @@ LUT_SHIFT = 14
 LUT_LOW, LUT_HIGH = 2.0**-40, 2.0**12
 
 
-def tabulate(function: Function) -> NDArray[np.float32]:
+@lru_cache(64)
+def tabulate(function: Function, top: float = LUT_HIGH) -> NDArray[np.float32]:
     low, high = np.array([LUT_LOW, LUT_HIGH], np.float32).view(np.int32)
     # One knot more, so that LUT_HIGH has a neighbour. The first stands for zero, so that black stays exact.
     knots = np.arange(low, high + (2 << LUT_SHIFT), 1 << LUT_SHIFT, dtype=np.int32).view(np.float32).astype(np.float64)
     knots[0] = 0
-    return function(knots).astype(np.float32)
+    return function(np.minimum(knots, top)).astype(np.float32)
 
 
 class Affine(NamedTuple):
@@ -69,11 +71,16 @@ class Snap(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """v = table(v) on `slots`. A negative v gives -table(-v) when `mirrored`, and table(0) otherwise."""
+    """v = f(min(v, top)) on `slots`. A negative v gives -f(-v) when `mirrored`, and f(0) otherwise."""
 
     slots: tuple[int, ...]
-    table: NDArray[np.float32]
+    function: Function
     mirrored: bool
+    top: float = LUT_HIGH
+
+    @property
+    def table(self) -> NDArray[np.float32]:
+        return tabulate(self.function, self.top)
 
 
 class Gain(NamedTuple):

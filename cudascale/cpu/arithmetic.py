@@ -43,10 +43,10 @@ class Arithmetic:
                     self._affine(matrix.tolist(), [dither if output.dithered else None for output in outputs])
                 case Affine(matrix):
                     self._affine(matrix.tolist(), [None] * len(matrix))
-                case Curve(slots, table, mirrored):
+                case Curve(slots, _, mirrored):
                     for slot in slots:
                         floor = 0.0 if mirrored else -math.inf
-                        self._code.add(pointwise.curve(), tile=self._tile(slot), table=table, floor=floor)
+                        self._code.add(pointwise.curve(), tile=self._tile(slot), table=step.table, floor=floor)
                 case Gain(table, weights):
                     factor = self._level(weights)
                     self._code.add(pointwise.curve(), tile=factor, table=table, floor=-math.inf)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from cudascale.arrays import span
 from cudascale.cuda import tables
-from cudascale.cuda.choice import Choice, Memory, Source
+from cudascale.cuda.choice import Choice, Memory
 from cudascale.cuda.params import sized_structs
 from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES
 from cudascale.layout import Plane
+from cudascale.plan import Input
 
 _MAX_BLOCKS = 2**31 - 1
 _PARAM_UNSET = 999999  # FFmpeg's value for it
@@ -57,12 +58,14 @@ class Block:
         route, tile = choice.routes[p], choice.tiling.passes[p]
         one, numbers = route.plan, route.numbers
         for source, input_record in zip(route.sources, record.inputs, strict=False):
-            self._fill_input(source, route.target, input_record, textured=choice.variant.kernel == "general")
+            source.x.fill(input_record)
+            source.y.fill(input_record)
+            self._fill_input(*source[:2], route.target, input_record, textured=choice.variant.kernel == "general")
             for _, _, step, pitch, stride in (plane.samples for plane in source.memory.planes):
                 self.misalignment |= 4 * math.gcd(step, 4) - 1 if tile.shape.tiles else 0
                 self.strides |= pitch | stride | source.read.left * step
         if route.side:
-            self._fill_input(route.side, route.target, record.inputs[-1], textured=False)
+            self._fill_input(*route.side, route.target, record.inputs[-1], textured=False)
         for index, plane in enumerate(route.target.planes):
             record.target[index] = plane.samples[2:]
             self.writes.append(Address(self._word(record.inputs[0].params.dst) + index, *plane.samples[:2]))
@@ -79,26 +82,23 @@ class Block:
             record.first_block[late] = self.struct.blocks_per_item[late]
             self.struct.blocks_per_item[late] += record.blocks_x * -(-one.inputs[0].y.outputs // height)
 
-    def _fill_input(self, origin: Source, target: Memory, record: Any, *, textured: bool) -> None:
-        choice, read, source, params = self.choice, origin.read, self.choice.stage.source, record.params
-        origin.x.fill(record)
-        origin.y.fill(record)
+    def _fill_input(self, read: Input, memory: Memory, target: Memory, record: Any, *, textured: bool) -> None:
+        choice, source, params = self.choice, self.choice.stage.source, record.params
+        params.src_width, params.src_height = read.x.size, read.y.size
         size = read.x.outputs, read.y.outputs
         params.dst_width, params.dst_height = size[::-1] if choice.stage.transposed else size
         params.dst_pitch = target.planes[0].samples.pitch  # Kernels use each plane's own, in `target`.
         params.src_left, params.src_top, params.param = read.left, read.top, _PARAM_UNSET
         params.mpeg_range = source.color.name("range") == "limited"
         params.src_depth, params.src_storage_max = source.format.depth, source.format.storage_max
-        for index, plane in enumerate(origin.memory.planes):
+        for index, plane in enumerate(memory.planes):
             buffer, offset, step, pitch, stride = plane.samples
             record.planes[index].strides = step, pitch, stride
             data = self._word(record.planes[index])  # texture_base follows it
             self.reads.append(Address(data, buffer, offset))
             if textured:
                 handle = self._word(params.src_tex) + index
-                self.textures.append(
-                    TextureWords(handle, data + 1, buffer, *self._extent(plane, origin.memory.components[0]))
-                )
+                self.textures.append(TextureWords(handle, data + 1, buffer, *self._extent(plane, memory.components[0])))
 
     def _extent(self, plane: Plane, component: int) -> tuple[int, int]:
         picture, (_, offset, *strides) = self.choice.stage.source, plane.samples

@@ -9,7 +9,16 @@ from cudascale.cuda.bands import Role
 from cudascale.cuda.fusion import Feed, fuse
 from cudascale.cuda.tables import AxisTables, axis_tables
 from cudascale.cuda.tiling import Limits, Read, Task, Tiling
-from cudascale.cuda.variant import Numbers, Variant, components_type, digits, pixel_step, sample_macros, steps_type
+from cudascale.cuda.variant import (
+    Numbers,
+    Variant,
+    components_type,
+    digits,
+    interpolated_type,
+    pixel_step,
+    sample_macros,
+    steps_type,
+)
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.layout import Layout, Plane, group_planes
 from cudascale.plan import Input, Pass, Plan
@@ -43,7 +52,7 @@ class Route(NamedTuple):
 
     plan: Pass
     sources: list[Source]
-    side: Source | None
+    side: tuple[Input, Memory] | None
     target: Memory
     numbers: Numbers
     source_types: list[str]
@@ -117,12 +126,8 @@ class Choice:
             sources.append(Source(read, memory, self.table_for(read, 0), self.table_for(read, 1)))
             side_type = "Absent"
             if feed.side:
-                plain = (
-                    axis_tables(axis, Role(vertical, False, 0), self.device)
-                    for vertical, axis in ((False, feed.side.x), (True, feed.side.y))
-                )
-                side = Source(feed.side, Memory.of(source, feed.side.components, self.stage.source.format), *plain)
-                side_type = components_type(side.memory.planes, 0, feed.side.components)
+                side = feed.side, (stored := Memory.of(source, feed.side.components, self.stage.source.format))
+                side_type = interpolated_type(feed.side, stored.planes, stored.step)
             types.append(
                 f"{side_type}, {steps_type(feed.before, numbers)}, {len(read.components)}, {digits(read.components)}"
             )

@@ -12,7 +12,8 @@ from cudascale.steps import SLOTS, Affine, Step
 class Feed(NamedTuple):
     """How the pixels that an input filters are made: from these source components, which share its grid.
 
-    `side` has any others, with the tables of up to two taps that bring them to it. `before` then acts on each pixel.
+    `side` has any others, whose tables amount to linear interpolation at eighths of a sample. `before` then acts on
+    each pixel.
     """
 
     components: tuple[int, ...]

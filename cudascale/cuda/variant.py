@@ -1,6 +1,7 @@
 """Spells a stage as the types and macros that specialise a kernel, and joins the kernel's source."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
 from functools import cache
 from itertools import repeat
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cudascale import steps
+from cudascale.color import Power
 from cudascale.cuda.params import layout_checks
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.layout import Plane
+from cudascale.plan import Input
 from cudascale.steps import Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
 
 CUBIC_SHIFT = 19  # 16 cubics an octave stand for a look-up table on the GPU
@@ -96,6 +99,11 @@ def components_type(planes: Sequence[Plane], step: int, slots: Sequence[int]) ->
     return f"Components<{len(slots)}, {len(planes)}, {step}, {digits(indices)}, {digits(channels)}, {digits(slots)}>"
 
 
+def interpolated_type(side: Input, planes: Sequence[Plane], step: int) -> str:
+    eighths = (round(8 * number) for axis in (side.x, side.y) for number in (axis.start, axis.step))
+    return f"Interpolated<{components_type(planes, step, side.components)}, {', '.join(map(str, eighths))}>"
+
+
 class Numbers(NamedTuple):
     """What the steps of a pass take at run time, in order."""
 
@@ -121,9 +129,13 @@ def _step_types(program: Sequence[Step], numbers: Numbers) -> Iterator[str]:
             case Snap(magic):
                 numbers.constants.append(magic)
                 yield "Snap"
-            case Curve(_, table, mirrored):
-                numbers.tables.append(table)
-                yield f"Curve<{mask}, {mirrored:d}>"
+            case Curve(_, Power() as power, mirrored, top):
+                plain = power == Power(power.gamma)
+                numbers.constants.extend((top, power.gamma) if plain else (top, *astuple(power)))
+                yield f"Curve<{mask}, {mirrored:d}, Power<{plain:d}>>"
+            case Curve(mirrored=mirrored):
+                numbers.tables.append(step.table)
+                yield f"Curve<{mask}, {mirrored:d}, Tabulated>"
             case Gain(table, weights):
                 numbers.tables.append(table)
                 numbers.constants.extend(weights or ())

@@ -81,6 +81,17 @@ def test_frames(kernel, source, options):
     )
 
 
+@pytest.mark.parametrize(
+    ("source", "site"), [("nv12", "center"), ("yuv410p", "center"), ("yuv440p", "topleft"), ("uyvy422", "left")]
+)
+def test_chroma_reaches_linear_light_from_its_site_under_any_crop(kernel, source, site):
+    picture = noise_picture(source, 70, 37, chroma_location=site)
+    for crop in (0, 0, 70, 37), (1, 1, 69, 36), (2, 3, 60, 30), (7, 2, 33, 31):
+        options = {"width": 40, "height": 24, "format": "rgb24", "linear": True, "filter": "bilinear", "crop": crop}
+        result = scaled(kernel, support.frame_of(picture, "cuda"), **options)
+        support.assert_right_frame(result, reference.scale_picture(picture, **options), THROUGH_CURVE)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
 def test_both_sides_of_every_switch_agree(kernel, dtype):
     """These ratios cross each class of tile, and the held steps running out."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cudascale import Frame, TensorScaler
+from cudascale.color import SITES
 from cudascale.cuda.params import KERNEL_PARAMS, sized_structs
 from cudascale.cuda.variant import Variant
 from tests.cuda.offline import GPUS, choice_for, cubin
@@ -72,9 +73,21 @@ def test_every_launch_fits_the_4_kb_of_a_kernels_arguments():
         choice = choice_for(frame, width=4, format=target, transfer=transfer, matrix=matrix, linear=linear)
         assert ctypes.sizeof(sized_structs(*choice.counts)[1]) <= 4096
         assert max(len(route.numbers.tables) for route in choice.routes) <= 6
-        assert all(
-            axis.table().weights.shape[1] <= 2 for route in choice.routes if route.side for axis in route.side.read[3:]
-        )
+
+
+@pytest.mark.parametrize("site", SITES)
+def test_the_tables_of_a_side_are_the_interpolation_that_kernels_do(site):
+    calls = [(name, True) for name in ("nv12", "yuv422p", "yuv411p", "yuv410p", "yuv440p")]
+    for (name, linear), size in itertools.product([*calls, ("yuva420p", False), ("yuva422p", False)], (1, 8, 13)):
+        choice = choice_for(Frame.empty(name, size, size, chroma_location=site), width=4, linear=linear)
+        (side,) = {route.side[0] for route in choice.routes if route.side}
+        assert side.left == side.top == 0
+        for axis in side.x, side.y:
+            samples, (weights, offsets) = np.random.default_rng(0).random(axis.size), axis.table()
+            tabled = [row @ samples[offset:][: len(row)] for row, offset in zip(weights, offsets, strict=True)]
+            places = (round(8 * axis.start) + round(8 * axis.step) * np.arange(axis.count)) / 8
+            assert tabled == pytest.approx(np.interp(places, range(axis.size), samples))
+            assert axis.step != 1 or axis.start == 0
 
 
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_120"])
