@@ -42,14 +42,14 @@ struct Source {
 };
 
 // A kind of pass. `After` acts on filtered pixels, and DITHERED has a bit for each output. TILES is how many a warp
-// of the tensor-core kernel makes side by side.
-template <class First_, class Second_, class After_, class Out_, int DITHERED_, int TILES_>
+// of the tensor-core kernel makes side by side, and GATHERED how many rows of transposed ones leave together.
+template <class First_, class Second_, class After_, class Out_, int DITHERED_, int TILES_, int GATHERED_>
 struct Kind {
     using First = First_;
     using Second = Second_;
     using After = After_;
     using Out = Out_;
-    static constexpr int DITHERED = DITHERED_, TILES = TILES_;
+    static constexpr int DITHERED = DITHERED_, TILES = TILES_, GATHERED = GATHERED_;
 };
 
 template <int BYTES> struct Unsigned;

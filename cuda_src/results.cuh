@@ -14,8 +14,7 @@ struct Results {
     static constexpr bool DENSE = Out::COUNT == Out::PLANES * Out::STEP;
     static constexpr int PIXEL = DENSE ? Out::STEP * TARGET_BYTES : 1, WORDS = PIXEL;  // a lane writes four pixels
     static constexpr int AT_ONCE = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
-    // A transposed tile is only 16 pixels wide, so several gather in the patch. Floats cannot wait: see `repair`.
-    static constexpr int GATHERED = TRANSPOSED && !SOURCE_IS_FLOAT && PIXEL < 4 ? 2 : 1;
+    static constexpr int GATHERED = K::GATHERED;
     static constexpr int ROWS = TRANSPOSED ? 16 * K::TILES : 16, COLUMNS = 16 * (TRANSPOSED ? GATHERED : K::TILES);
     // An odd number of a quad's stores from row to row spreads the warp's over all banks.
     static constexpr int LINE = COLUMNS * PIXEL, PITCH = (LINE / (16 * AT_ONCE) + 1 | 1) * 16 * AT_ONCE;

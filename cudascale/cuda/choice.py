@@ -151,10 +151,10 @@ class Choice:
             reads.append(own._replace(**demands) if demands else own)
         dense = len(out.components) == len(out.planes) * out.step
         pixel_bytes = dense * out.step * SAMPLE_BYTES[stage.target.format.sample]
-        gathered = stage.transposed * (2 if pixel_bytes < 4 and not stage.source.format.is_float else 1)
-        return Task(
-            tuple(reads), read.x.outputs, read.y.outputs, len(out.planes), pixel_bytes, gathered, self._prepared
-        )
+        # Results from floats cannot wait for others: see `repair` in results.cuh.
+        gathers = stage.transposed and dense and not stage.source.format.is_float
+        size = read.x.outputs, read.y.outputs
+        return Task(tuple(reads), *size, len(out.planes), pixel_bytes, stage.transposed, gathers, self._prepared)
 
     def _kind(self, route: Route, shape: tiling.WarpShape) -> str:
         # The general kernel goes by strides, so a step in its type would only multiply its variants.
@@ -167,4 +167,5 @@ class Choice:
             sources.append(f"Source<{read}, {rest}, {steps}, {held}>")
         written = components_type(out.planes, out.step * banded, range(len(out.components)))
         dithered = sum(output.dithered << index for index, output in enumerate(route.plan.outputs))
-        return f"Kind<{', '.join([*sources, 'Absent'][:2])}, {route.after_type}, {written}, {dithered}, {shape.tiles}>"
+        parts = *[*sources, "Absent"][:2], route.after_type, written, dithered, shape.tiles, shape.gathered
+        return f"Kind<{', '.join(map(str, parts))}>"

@@ -20,6 +20,7 @@ STEP_CLASSES = (1, 2, 3, 4, 6, 8, 10, 12)
 _REGISTERS = 65536  # of a processor
 _DRIVER_SHARED_BYTES = 1024  # of each block
 _ENOUGH_WARPS = 12  # on a processor, to keep its memory requests in flight
+_RUN_BYTES = 128  # Memory is slow to take shorter runs of a row, above all unaligned ones.
 _MAX_DEPTH = 30  # A warp's lanes hold the windows of a block's rows of tiles, and of the row after.
 
 _HALF_ERROR = 4e-4  # of full scale, at worst, from rounding weights and half-filtered rows to one half each
@@ -53,7 +54,8 @@ class Task(NamedTuple):
     height: int
     planes: int
     pixel_bytes: int  # 0 unless the result's planes are dense
-    gathered: int  # how many transposed tiles leave together; 0 when not transposed
+    transposed: bool
+    gathers: bool  # whether transposed tiles may wait, to leave together
     prepared: bool  # whether source pixels go through steps, which are too long to unroll
 
 
@@ -62,6 +64,7 @@ class WarpShape(NamedTuple):
 
     tiles: int
     steps_and_held: Sequence[tuple[int, int]]  # of each input
+    gathered: int = 1
 
 
 class Tile(NamedTuple):
@@ -151,11 +154,13 @@ def _cut_down(tiling: Tiling, tasks: Sequence[Task], batch: int, at_once: int) -
     rows = sum(-(-task.width // tile.tile_width) * -(-task.height // 16) for task, tile in pairs)
     depths, late_items = walk_depths(rows, batch, at_once, tasks[0].reads[0].step)
 
-    def height(task: Task, depth: int) -> int:
-        unit = 16 * max(task.gathered, 1)
+    def height(task: Task, depth: int, unit: int) -> int:
         return unit * _even_part(-(-task.height // unit), max(16 * depth // unit, 1))
 
-    passes = [tile._replace(tile_height=tuple(height(task, depth) for depth in depths)) for task, tile in pairs]
+    passes = [
+        tile._replace(tile_height=tuple(height(task, depth, 16 * tile.shape.gathered) for depth in depths))
+        for task, tile in pairs
+    ]
     return tiling._replace(passes=passes, late_items=late_items)
 
 
@@ -169,8 +174,10 @@ def warps_per_tile(tasks: Sequence[Task], terms: int) -> int:
 
 def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
     """As many tiles as there are registers for, with their horizontal weights held as far as they fit."""
+    # A transposed tile is only 16 pixels wide, so several leave together, and a warp trades width for more of them.
+    gathered = 2 if task.gathers and task.pixel_bytes < 4 else 1
     if task.prepared:
-        return WarpShape(1, [(0, 0)] * len(steps))
+        return WarpShape(1, [(0, 0)] * len(steps), gathered)
     unrolled, steps = steps, [count or STEP_CLASSES[-1] for count in steps]
     components, operands = sum(read.components for read in task.reads), sum(steps) * terms
     line = sum(count * read.planes * read.pixel_bytes for count, read in zip(steps, task.reads, strict=True))
@@ -178,8 +185,11 @@ def warp_shape(task: Task, steps: Sequence[int], terms: int) -> WarpShape:
     tiles, room = 8, 1 if len(steps) == 1 else 1.85
     while tiles > 1 and tiles * max(operands / 12, line / 12, (operands + 2 * terms * components) / 24) > room:
         tiles //= 2
+    while task.gathers and tiles > 1 and 16 * gathered * task.pixel_bytes < _RUN_BYTES:
+        tiles, gathered = tiles // 2, gathered * 2
     share = min(20 / (tiles * operands), 1)
-    return WarpShape(tiles, [(static, int(count * share)) for static, count in zip(unrolled, steps, strict=True)])
+    held = [(static, int(count * share)) for static, count in zip(unrolled, steps, strict=True)]
+    return WarpShape(tiles, held, gathered)
 
 
 def register_limit(tasks: Sequence[Task], shapes: Sequence[WarpShape], terms: int) -> int:
@@ -235,7 +245,7 @@ def _lay_out(task: Task, shape: WarpShape, warps: int, split: int, stages: int, 
         partial_bytes = warps * tiles * read.components * 1024 * (split > 1)
         buffers.append((used, pitch, used + rows_bytes, used + rows_bytes + partial_bytes, kept))
         used += rows_bytes + partial_bytes + warps * kept
-    rows, columns = (16 * tiles, 16 * task.gathered) if task.gathered else (16, 16 * tiles)
+    rows, columns = (16 * tiles, 16 * shape.gathered) if task.transposed else (16, 16 * tiles)
     patches = (
         abreast * task.planes * rows * _padded(columns * task.pixel_bytes + 4, task.pixel_bytes)
         if task.pixel_bytes
