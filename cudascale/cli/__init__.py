@@ -1,5 +1,6 @@
 """The `cudascale` command: its entry point, signals and exit statuses."""
 
+import gc
 import signal
 import sys
 import time
@@ -26,6 +27,7 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         complain("interrupted")
         status = Exit.INTERRUPTED
+    gc.freeze()  # Collecting at exit would take a tenth of a second, and every file is closed by now.
     sys.exit(status)
 
 
