@@ -40,7 +40,7 @@ class Decoder:
         self._video, self._threads = video, threads
         self._on_trial: list[av.Packet | None] | None = None
         self._silence: AbstractContextManager[object] = nullcontext()
-        self.errors = 0
+        self._is_new_on_nvdec, self.errors = False, 0
         if device == "cpu" or not video.suits_nvdec:
             self._use_software()
             return
@@ -50,7 +50,7 @@ class Decoder:
         try:
             hardware = HWAccel("cuda", device.removeprefix("cuda:"), is_hw_owned=True, options=sharing)
             self._use(new_context(video.codec, video.header, hardware), 1)
-            self.name, self._on_trial = "nvdec", []
+            self.name, self._on_trial, self._is_new_on_nvdec = "nvdec", [], True
         except av.FFmpegError:
             self._use_software()
 
@@ -60,8 +60,8 @@ class Decoder:
 
     def decode(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
         """None takes out the frames that are still inside."""
-        with _starting if self._on_trial == [] else nullcontext():
-            frames = self._decode(packet)
+        with _starting if self._is_new_on_nvdec else nullcontext():
+            frames, self._is_new_on_nvdec = self._decode(packet), False
         if (tried := self._on_trial) is not None:
             tried.append(packet)
             if frames and frames[0].format.name == "cuda" and not (frames[0].crop_left or frames[0].crop_top):
@@ -99,10 +99,10 @@ class Decoder:
         self.context = context
 
     def rewind(self) -> None:
-        """Forgets every picture, as for a seek."""
+        """Forgets every picture, as for a seek. The stream may have changed, so NVDEC is on trial again."""
         with self._silence:
             self.context.flush_buffers()
-        self.errors = 0
+        self._on_trial, self.errors = [], 0
 
 
 class Decoders:
@@ -125,11 +125,15 @@ class Decoders:
         except IndexError:
             decoder = Decoder(self._video, self._device, threads)
         if is_last:  # The others now stop while there is still work to overlap that with.
-            self._expects_more = False
-            self._spare.clear()
+            self.close()
         try:
             yield decoder
         finally:
             if self._expects_more and decoder.is_on_nvdec:
                 decoder.rewind()
                 self._spare.append(decoder)
+
+    def close(self) -> None:
+        """Frees the spare decoders now, and the others as they come back."""
+        self._expects_more = False
+        self._spare.clear()

@@ -68,7 +68,7 @@ class Pictures:
         self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
 
     def __iter__(self) -> Iterator[Picture | None]:
-        with self._decoders.lend(self._threads, is_last=self._segment.stop is None) as decoder:
+        with self._decoders.lend(self._threads, self._segment.is_last) as decoder:
             yield from self._ours(self._timed(decoder))
         self._account_for_packets()
 

@@ -40,17 +40,18 @@ def transcode(
     source: Source, outputs: list[Output], options: FileOptions, device: str, crew: Crew, findings: Findings
 ) -> None:
     """Writes all of `outputs`, which are open."""
-    lanes = [
-        _VideoWork(number, outputs, options, device, crew, findings).lane(source)
-        for number in range(len(source.videos))
-    ]
-    for item in in_order(source.packets(), lanes, crew):
-        if isinstance(item, Encoded):
-            with burst():
-                item.output.write_video(item.stream, item.packets)
-        else:
-            for output in outputs:
-                output.write_other(item, is_shared=output is not outputs[-1])
+    works = [_VideoWork(number, outputs, options, device, crew, findings) for number in range(len(source.videos))]
+    try:
+        for item in in_order(source.packets(), [work.lane(source) for work in works], crew):
+            if isinstance(item, Encoded):
+                with burst():
+                    item.output.write_video(item.stream, item.packets)
+            else:
+                for output in outputs:
+                    output.write_other(item, is_shared=output is not outputs[-1])
+    finally:
+        for work in works:
+            work.decoders.close()
     for output in outputs:
         output.finish()
 
@@ -75,7 +76,7 @@ class _VideoWork:
         )
         self._renditions = [output.renditions[number] for output in outputs]
         self._video = self._renditions[0].video
-        self._decoders = Decoders(self._video, device)
+        self.decoders = Decoders(self._video, device)
         self._encodings = [rendition.encoding for rendition in self._renditions]
         self._plane_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._encodings]
         largest = max(self._video.frame_bytes, 2 * sum(self._plane_bytes))
@@ -108,7 +109,7 @@ class _VideoWork:
     def _transcode(self, segment: Segment) -> Iterator[Encoded | None]:
         jobs = 1 if segment.is_alone else self._jobs
         pictures = Pictures(
-            segment, self._decoders, machine.decoder_threads(jobs), self._options.deinterlace, self._findings
+            segment, self.decoders, machine.decoder_threads(jobs), self._options.deinterlace, self._findings
         )
         scaled = self._crew.ahead(self._scale(self._crew.ahead(self._grouped(pictures))))
         # The rungs of a ladder divide the threads by their sizes.

@@ -90,10 +90,10 @@ def _batches(
         with machine.sharing(), closing(Source(name, crew)) as source, crew:
             reader = _Reader(source, selection, options, device.result(), crew)
             tensors = reader.tensors(checked.jobs)
-            for group in batched(
-                tensors if selection.indices is None else _as_asked(tensors, selection.indices), batch
-            ):
-                yield Batch(_stack([each.data for each in group]), np.array([each.time for each in group]))
+            ordered = tensors if selection.indices is None else _as_asked(tensors, selection.indices)
+            with closing(reader.decoders):
+                for group in batched(ordered, batch):
+                    yield Batch(_stack([each.data for each in group]), np.array([each.time for each in group]))
     except FileError as error:
         raise FileError(f"{name}: {error}") from None
     except Stopped:
@@ -108,7 +108,7 @@ class _Reader:
     def __init__(self, source: Source, selection: Selection, options: dict[str, Any], device: str, crew: Crew) -> None:
         self._source, self._selection, self._device, self._crew = source, selection, device, crew
         self._video = video = source.videos[0]
-        self._decoders, self._findings = Decoders(video, device), Findings()
+        self.decoders, self._findings = Decoders(video, device), Findings()
         self.damage: list[str] = []
         self.delivered: set[int] = set()
         # The size is settled here, so that every batch has one shape even if the picture changes size.
@@ -188,7 +188,7 @@ class _Reader:
         threads = machine.decoder_threads(1 if segment.is_alone else self._jobs)
         index, tick = segment.first_index, float(self._video.time_base)
         bind = Binder(self._video, self._device)
-        for picture in islice(Pictures(segment, self._decoders, threads, "off", self._findings), limit):
+        for picture in islice(Pictures(segment, self.decoders, threads, "off", self._findings), limit):
             if picture is None:
                 yield None
                 continue

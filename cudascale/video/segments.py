@@ -42,6 +42,8 @@ class Segment:
         """Each picture's timestamp in order, where the whole segment was read before its work began."""
         self.is_alone = True
         """Whether no other segment can be expected to run beside it."""
+        self.is_last = False
+        """Whether it is known that none follows."""
         self.runs = Channel[tuple[list[av.Packet], bool]](crew, 0)
         self.results = Channel[Any](crew, result_bytes)
         self._crew = crew
@@ -154,6 +156,7 @@ class _Cutter[T]:
         while self._upcoming:
             self._take(self._upcoming.popleft()[0])
         self._segment.is_alone &= self._segment.start is None
+        self._segment.is_last = True
         self._hand_over(is_last=True)
 
     def _begin(self, start: int | None, first_index: int) -> None:

@@ -5,27 +5,30 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 POLL_SECONDS = 0.05
 # A thread that is stuck on a pipe, or deep in an encoder, is left behind after this long.
 GRACE_SECONDS = 1.5
 _LONGEST_BURST_SECONDS = 0.01
 
-_burst = threading.Lock()
+_turn = SimpleNamespace(lock=threading.Lock(), taken_at=0.0)
 
 
 @contextmanager
 def burst() -> Iterator[None]:
     """For a run of quick calls that each let go of the GIL, which is dear when many threads do so at once.
 
-    Such runs take turns, but none waits long for one that slow storage holds up.
+    Such runs take turns, but none waits for one that a pipe or slow storage is holding up.
     """
-    has_turn = _burst.acquire(timeout=_LONGEST_BURST_SECONDS)
+    is_stale = time.monotonic() - _turn.taken_at > _LONGEST_BURST_SECONDS
+    if has_turn := _turn.lock.acquire(timeout=0 if is_stale else _LONGEST_BURST_SECONDS):
+        _turn.taken_at = time.monotonic()
     try:
         yield
     finally:
         if has_turn:
-            _burst.release()
+            _turn.lock.release()
 
 
 class Stopped(Exception):

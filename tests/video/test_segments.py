@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cudascale
-from cudascale.video import machine, pipeline
+from cudascale.video import machine, pipeline, threads
 from cudascale.video.decoder import Decoder
 from cudascale.video.encode import SegmentEncoder
 from cudascale.video.files import rescale
@@ -195,6 +195,16 @@ def test_a_failure_in_one_segment_stops_them_all(tmp_path, halve, long_clip, mon
         halve(long_clip, jobs=3)
     assert raised.value.report.status == "failed" and not list(tmp_path.iterdir())
     assert threads_end()
+
+
+def test_no_burst_waits_for_one_that_is_stuck(monkeypatch):
+    monkeypatch.setattr(threads, "_LONGEST_BURST_SECONDS", 3600)
+    with threads.burst():
+        threads._turn.taken_at -= 3601
+        other = threading.Thread(target=threads.burst()(lambda: None), daemon=True)
+        other.start()
+        other.join(30)
+        assert not other.is_alive()
 
 
 def test_fewer_segments_run_where_memory_is_short(monkeypatch):
