@@ -10,6 +10,7 @@ from cudascale import Frame, TensorScaler
 from cudascale.color import SITES
 from cudascale.cuda.params import KERNEL_PARAMS, sized_structs
 from cudascale.cuda.variant import Variant
+from cudascale.formats import FORMATS
 from tests.cuda.offline import GPUS, choice_for, cubin
 
 # Between them these take every branch that the kernels decide at compile time.
@@ -77,8 +78,11 @@ def test_every_launch_fits_the_4_kb_of_a_kernels_arguments():
 
 @pytest.mark.parametrize("site", SITES)
 def test_the_tables_of_a_side_are_the_interpolation_that_kernels_do(site):
-    calls = [(name, True) for name in ("nv12", "yuv422p", "yuv411p", "yuv410p", "yuv440p")]
-    for (name, linear), size in itertools.product([*calls, ("yuva420p", False), ("yuva422p", False)], (1, 8, 13)):
+    """One format stands for each kind of grid, so a new one that kernels cannot interpolate fails here."""
+    subsampled = [each for each in FORMATS.values() if each.subsampling != (1, 1) and each.components[1].every == 1]
+    grids = {(each.subsampling, each.has_alpha): each for each in subsampled}
+    calls = [(each.name, linear) for each in grids.values() for linear in {True, not each.has_alpha}]
+    for (name, linear), size in itertools.product(calls, (1, 8, 13)):
         choice = choice_for(Frame.empty(name, size, size, chroma_location=site), width=4, linear=linear)
         (side,) = {route.side[0] for route in choice.routes if route.side}
         assert side.left == side.top == 0
