@@ -102,7 +102,7 @@ class Decoder:
         """Forgets every picture, as for a seek. The stream may have changed, so NVDEC is on trial again."""
         with self._silence:
             self.context.flush_buffers()
-        self._on_trial, self.errors = [], 0
+        self._on_trial, self.errors = [] if self.name == "nvdec" else None, 0
 
 
 class Decoders:

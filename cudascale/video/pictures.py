@@ -1,7 +1,7 @@
 """One segment's packets as pictures: progressive, each with a sound time, and none that belongs to a neighbour."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from cudascale.video.clock import exact
 from cudascale.video.decoder import Decoder, Decoders
 from cudascale.video.deinterlace import Deinterlacer
 from cudascale.video.probe import Video
-from cudascale.video.segments import Segment
+from cudascale.video.segments import OVERLAP, Segment
 
 _NOT_CARRIED = {
     "DOVI_METADATA": "Dolby Vision data",
@@ -63,6 +63,7 @@ class Pictures:
         self._deinterlacer = Deinterlacer(deinterlace, threads)
         self._deinterlace = deinterlace
         self._awaited: set[int] = set()
+        self._tried: list[av.Packet | None] = []
         self._first_pts: int | None = None
         self._packets_are_frames = self._video.codec in _ONE_FRAME_A_PACKET
         self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
@@ -97,10 +98,11 @@ class Pictures:
 
     def _account_for_packets(self) -> None:
         """Decoders drop some damaged frames without an error."""
-        first, stop = self._first_pts, self._segment.stop
+        start, stop = self._segment.start, self._segment.stop
+        first = self._first_pts if start is None else start
         if first is None:
             return
-        if self._segment.start is None and any(pts < first for pts in self._awaited):
+        if start is None and any(pts < first for pts in self._awaited):
             self._findings.notes["left out frames before the first keyframe, which cannot be decoded"] = None
         for pts in self._awaited if self._packets_are_frames else ():
             if first < pts and (stop is None or pts < stop):
@@ -172,8 +174,27 @@ class Pictures:
                 continue
             if packet.pts is not None and not packet.is_discard:
                 self._awaited.add(packet.pts)
+            yield from self._decode(decoder, packet)
+        yield from self._decode(decoder, None)
+
+    def _decode(self, decoder: Decoder, packet: av.Packet | None) -> Iterable[av.VideoFrame]:
+        """After a cut, packets are kept until the keyframe has come out whole."""
+        segment, frames = self._segment, decoder.decode(packet)
+        if segment.start is None or not segment.lead_in:
+            return frames
+        self._tried.append(packet)
+        ours = [frame for frame in frames if (frame.pts or 0) >= segment.start]
+        if not ours and packet is not None and len(self._tried) < OVERLAP:
+            return []
+        packets, segment.lead_in, self._tried = [*segment.lead_in, *self._tried], [], []
+        is_whole = ours and ours[0].pts == segment.start and not ours[0].is_corrupt
+        return ours if is_whole else self._start_earlier(decoder, packets)
+
+    def _start_earlier(self, decoder: Decoder, packets: list[av.Packet | None]) -> Iterator[av.VideoFrame]:
+        """A decoder makes up for a damaged keyframe with the pictures before it. Without them it drops a group."""
+        decoder.rewind()
+        for packet in packets:
             yield from decoder.decode(packet)
-        yield from decoder.decode(None)
 
     def _time(self, frame: av.VideoFrame, last: Picture | None) -> int:
         stamp = frame.best_effort_timestamp

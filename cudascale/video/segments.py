@@ -40,6 +40,8 @@ class Segment:
         """The time that the first picture must have, where the first packet is a keyframe."""
         self.times: list[int] | None = None
         """Each picture's timestamp in order, where the whole segment was read before its work began."""
+        self.lead_in: list[av.Packet] = []
+        """The group of pictures before `start`, in case the keyframe is damaged. The worker empties it."""
         self.is_alone = True
         """Whether no other segment can be expected to run beside it."""
         self.is_last = False
@@ -175,12 +177,15 @@ class _Cutter[T]:
 
     def _cut(self, key: av.Packet) -> None:
         assert key.pts is not None
+        keys = [place for place, packet in enumerate(self._run) if packet.is_keyframe]
+        lead_in = self._run[keys[-1] :] if keys else []
         overlap = [key, *(packet for packet, _ in self._upcoming)]
         self._run += overlap
         self._times += [pts for packet in overlap if (pts := _shown_at(packet)) is not None and pts < key.pts]
         self._segment.stop, self._segment.is_alone, self._floor = key.pts, False, key.pts
         self._hand_over(is_last=True)
         self._begin(key.pts, self._segment.first_index + len(self._times))
+        self._segment.lead_in = lead_in
 
     def _take(self, packet: av.Packet) -> None:
         if self._floor is None and packet.is_keyframe:

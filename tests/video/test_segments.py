@@ -1,5 +1,6 @@
 """Cutting a file changes nothing but the time that it takes."""
 
+import itertools
 import threading
 import time
 
@@ -13,6 +14,7 @@ from cudascale.video.decoder import Decoder
 from cudascale.video.encode import SegmentEncoder
 from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
+from cudascale.video.pictures import Pictures
 from cudascale.video.report import FileError
 from tests.video.media import (
     add_sound,
@@ -57,7 +59,8 @@ def lossless(halve, source, jobs, device="cpu"):
 
 
 @pytest.mark.parametrize("name", CUTTABLE)
-def test_segments_decode_exactly_as_one_decoder_does(tmp_path, halve, segments, name, device):
+def test_segments_decode_exactly_as_one_decoder_does(tmp_path, halve, segments, name, device, monkeypatch):
+    monkeypatch.setattr(Pictures, "_start_earlier", None)  # Only damage should cost a second decode.
     source = clip(tmp_path / name, frames(COUNT, 160, 144), **CUTTABLE[name])
     decoder, (times, pixels) = lossless(halve, source, 3, device)
     serial = inspect(source)
@@ -65,6 +68,30 @@ def test_segments_decode_exactly_as_one_decoder_does(tmp_path, halve, segments, 
     assert pixels == [frame.to_ndarray().tobytes() for frame in serial.frames]
     assert times == pytest.approx(np.array(serial.times) - serial.times[0], abs=1e-3)
     assert name.startswith("av1") or (decoder == "nvdec") == (device == "cuda" and name != "mpeg2.ts")
+
+
+@pytest.mark.parametrize("kept", [5, 9, 200])
+@pytest.mark.parametrize("name", ["closed.mp4", "open.mkv", "hevc.mp4", "vp9.webm", "mpeg2.ts"])
+def test_a_damaged_keyframe_at_a_cut_is_decoded_as_by_one_decoder(tmp_path, segments, name, kept, device, monkeypatch):
+    monkeypatch.setattr(machine, "decoder_threads", lambda _: 1)  # What hides the damage depends on their number.
+    keys = itertools.count()
+
+    def spoil(packet):
+        if packet.is_keyframe and next(keys) == 5:
+            packet.update(bytes(packet)[:kept].ljust(packet.size, b"\0"))
+        return [packet]
+
+    source = remux(clip(tmp_path / name, frames(COUNT, 160, 144), **CUTTABLE[name]), tmp_path / f"bad-{name}", spoil)
+    results = []
+    for jobs in 1, 3:
+        target = tmp_path / f"{jobs}.mkv"
+        (report,) = rescale(source, [(target, None)], FileOptions(codec="ffv1", jobs=jobs, device=device))
+        found = inspect(target)
+        results.append(((report.status, found.times), np.array([frame.to_ndarray() for frame in found.frames], int)))
+    (serial, expected), (joined, pixels) = results
+    assert len(segments) > 4 and joined == serial
+    # A decoder's guess can draw on still older pictures, and NVDEC's on whatever its memory held.
+    assert device == "cuda" or np.abs(pixels - expected).mean(axis=(1, 2)).max() < 0.5
 
 
 @pytest.mark.gpu
