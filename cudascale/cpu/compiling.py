@@ -97,7 +97,8 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, *arguments: Any) -> Any:
         with suppress(Exception):  # Unpickling a damaged file can raise anything.
-            return super().load_overload(*arguments)
+            # The public method first spends 0.2 s on importing all that Numba can compile, which loading never uses.
+            return self._load_overload(*arguments)
         with suppress(OSError):
             self.flush()
         return None

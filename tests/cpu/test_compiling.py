@@ -7,7 +7,7 @@ import sys
 
 import numba
 import pytest
-from numba.core import caching
+from numba.core import caching, registry
 
 from cudascale.cpu import compiling, driver
 
@@ -42,6 +42,12 @@ def test_a_damaged_entry_is_rebuilt(folder, suffix, damage):
     (path,) = folder.rglob(f"*.{suffix}")
     path.write_bytes(damage(path.read_bytes()))
     assert not came_from_cache()
+    assert came_from_cache()
+
+
+def test_loading_a_kernel_does_not_prepare_the_compiler(folder, monkeypatch):
+    assert not came_from_cache()
+    monkeypatch.setattr(registry.cpu_target.target_context, "refresh", None)
     assert came_from_cache()
 
 
