@@ -1,7 +1,9 @@
-"""Starts CUDA, which takes most of a second, while the input is opened and the outputs are planned."""
+"""Starts CUDA or Numba, which takes up to half a second, while the input is opened and the outputs are planned."""
 
 import ctypes
 from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import import_module
+from importlib.util import find_spec
 
 from cudascale import devices
 
@@ -13,13 +15,25 @@ def start_device(name: str) -> Future[str]:
         use_device(device := devices.resolve(name))
         return device
 
+    def load_executor() -> None:
+        import_module("cudascale.cpu" if ready.result() == "cpu" else "cudascale.cuda")
+
     pool = ThreadPoolExecutor(2, "cudascale")
     try:
-        if name.lower() != "cpu":  # The driver starts while CuPy loads. Where there is none, `resolve` says so.
-            pool.submit(lambda: ctypes.CDLL("libcuda.so.1").cuInit(0))
-        return pool.submit(start)
+        if name.lower() != "cpu" and find_spec("cupy"):
+            pool.submit(_make_context, name)
+        ready = pool.submit(start)
+        pool.submit(load_executor)
+        return ready
     finally:
         pool.shutdown(wait=False)
+
+
+def _make_context(name: str) -> None:
+    """The driver does this while CuPy loads. Whatever fails here fails again in `resolve`, which explains it."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.cuInit(0)
+    driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), int(name.partition(":")[2] or 0))
 
 
 def use_device(device: str) -> None:
