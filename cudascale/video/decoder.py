@@ -16,7 +16,7 @@ _HEADER_FIELDS = (
     *("extradata", "width", "height", "codec_tag", "bits_per_coded_sample", "bits_per_raw_sample", "pkt_timebase"),
     *("sample_aspect_ratio", "field_order", "reorder_depth", "framerate", *CODEC_TAGS.values()),
 )
-_MOST_PACKETS_ON_TRIAL = 256
+MOST_PACKETS_ON_TRIAL = 256
 # The driver starts one NVDEC decoder at a time, at its first packet. Threads that wait inside it would spin.
 _starting = threading.Lock()
 
@@ -66,7 +66,7 @@ class Decoder:
             tried.append(packet)
             if frames and frames[0].format.name == "cuda" and not (frames[0].crop_left or frames[0].crop_top):
                 self._on_trial = None
-            elif frames or packet is None or len(tried) > _MOST_PACKETS_ON_TRIAL:
+            elif frames or packet is None or len(tried) > MOST_PACKETS_ON_TRIAL:
                 self._use_software()
                 for earlier in tried:
                     yield from self._decode(earlier)

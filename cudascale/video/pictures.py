@@ -9,7 +9,7 @@ from typing import NamedTuple
 import av
 
 from cudascale.video.clock import exact
-from cudascale.video.decoder import Decoder, Decoders
+from cudascale.video.decoder import MOST_PACKETS_ON_TRIAL, Decoder, Decoders
 from cudascale.video.deinterlace import Deinterlacer
 from cudascale.video.probe import Video
 from cudascale.video.segments import OVERLAP, Segment
@@ -184,7 +184,7 @@ class Pictures:
             return frames
         self._tried.append(packet)
         ours = [frame for frame in frames if (frame.pts or 0) >= segment.start]
-        if not ours and packet is not None and len(self._tried) < OVERLAP:
+        if not ours and packet is not None and len(self._tried) < MOST_PACKETS_ON_TRIAL + OVERLAP:
             return []
         packets, segment.lead_in, self._tried = [*segment.lead_in, *self._tried], [], []
         is_whole = ours and ours[0].pts == segment.start and not ours[0].is_corrupt
