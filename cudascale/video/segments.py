@@ -1,6 +1,6 @@
 """Cuts video streams at keyframes, works on the segments side by side, and hands back the results in order.
 
-One thread demuxes. It gives each segment's packets to a worker and writes a ledger, in file order, of the packets of
+One thread cuts. It gives each segment's packets to a worker and writes a ledger, in file order, of the packets of
 other streams and of a ticket for each run of video packets. The consumer follows the ledger, and at a ticket takes that
 segment's results until the worker says that it has used up the run. The consumer only ever waits for packets that have
 been handed out, so every queue can be bounded without a deadlock, however the file is interleaved.
@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import av
@@ -28,6 +29,8 @@ _INPUT_BYTES = 1280 << 20
 _SHORT_RUN = 16
 _OTHER_STREAMS_BYTES = 64 << 20
 _BUNDLE_BYTES = 256 << 10
+# For each segment that runs beside the first. It is 250 pictures of 2160p from a camera.
+_READ_AHEAD_BYTES = 32 << 20
 
 
 class Segment:
@@ -82,8 +85,8 @@ def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) 
     ledger = _Ledger(crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES)
     cutters = {lane.video.index: _Cutter(lane, crew, ledger) for lane in lanes}
 
-    def demux() -> None:
-        for packet in packets:
+    def cut() -> None:
+        for packet in _read_ahead(packets, crew, sum(lane.jobs - 1 for lane in lanes) * _READ_AHEAD_BYTES):
             if cutter := cutters.get(packet.stream_index):
                 cutter.add(packet)
             else:
@@ -92,7 +95,7 @@ def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) 
             cutter.finish()
         ledger.close()
 
-    crew.start(demux)
+    crew.start(cut)
     for entry in ledger.entries:
         if isinstance(entry, Segment):
             for result in entry.results:
@@ -103,8 +106,23 @@ def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) 
             yield from entry
 
 
+def _read_ahead(packets: Iterable[av.Packet], crew: Crew, limit: int) -> Iterable[av.Packet]:
+    """Segments tend to end together, and on a busy machine reading all their successors then would take seconds."""
+    if not limit:
+        return packets
+    queue = _Ledger(crew, limit)
+
+    def fill() -> None:
+        for packet in packets:
+            queue.add(packet)
+        queue.close()
+
+    crew.start(fill)
+    return chain.from_iterable(queue.entries)
+
+
 class _Ledger:
-    """Packets are entered in bundles, because waking the consumer for each costs more than muxing it."""
+    """A queue that takes packets in bundles, because waking its consumer for each costs more than muxing it."""
 
     def __init__(self, crew: Crew, limit: int) -> None:
         self.entries = Channel[Segment | list[av.Packet]](crew, limit)

@@ -16,6 +16,7 @@ from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
 from cudascale.video.pictures import Pictures
 from cudascale.video.report import FileError
+from cudascale.video.segments import _read_ahead
 from tests.video.media import (
     add_sound,
     add_video,
@@ -222,6 +223,24 @@ def test_a_failure_in_one_segment_stops_them_all(tmp_path, halve, long_clip, mon
         halve(long_clip, jobs=3)
     assert raised.value.report.status == "failed" and not list(tmp_path.iterdir())
     assert threads_end()
+
+
+def test_packets_are_read_ahead_in_order_and_only_up_to_a_limit():
+    made, is_full = [], threading.Event()
+
+    def endless():
+        while True:
+            made.append(av.Packet(1 << 20))
+            if len(made) == 8:
+                is_full.set()
+            yield made[-1]
+
+    crew = threads.Crew()
+    with crew:
+        packets = _read_ahead(endless(), crew, 8 << 20)
+        assert is_full.wait(30)
+        assert list(itertools.islice(packets, 20)) == made[:20]
+    assert len(made) <= 28 and threads_end()
 
 
 def test_no_burst_waits_for_one_that_is_stuck(monkeypatch):
