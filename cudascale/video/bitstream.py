@@ -9,7 +9,7 @@ _START_CODE = re.compile(b"\0\0\1")
 _START_CODE_LOOKALIKE = re.compile(b"\0\0(?=[\0-\3])")
 _SELF_CONTAINED = ("prores", "dnxhd", "dvvideo", "v210", "ffv1")
 _MOST_PARAMETER_SETS = 64
-_H264_IDR, _H264_SEI, _HEVC_SEI = 5, 6, 39
+_H264_IDR, _H264_SEI, _H264_SEQUENCE, _HEVC_SEI = 5, 6, 7, 39
 _RECOVERY_POINT, _REGISTERED_DATA = 6, 4
 _MOST_CAPTION_BYTES = 31 * 3
 
@@ -26,6 +26,8 @@ class EntryPoints:
         self._later_parameters: set[bytes] = set()
         self.possible = codec in ("h264", "hevc", "vp9", "av1", "mpeg2video", *_SELF_CONTAINED)
         """False once no later packet can be one."""
+        self.sequence = b""
+        """H.264's latest sequence parameters."""
 
     def is_entry(self, packet: av.Packet) -> bool:
         """Must see every packet, in order."""
@@ -49,7 +51,8 @@ class EntryPoints:
         parameters, is_entry = set(), False
         for _, kind, unit in _leading_units(data, self._codec, self._length_size()):
             if kind in ((7, 8) if self._codec == "h264" else (32, 33, 34)):
-                parameters.add(bytes(unit).rstrip(b"\0"))
+                parameters.add(content := bytes(unit).rstrip(b"\0"))
+                self.sequence = content if kind == _H264_SEQUENCE else self.sequence
             elif self._codec == "hevc":
                 is_entry = 16 <= kind <= 21
             else:

@@ -40,17 +40,17 @@ def rescale(
         raise InvalidValueError("scale_cuda sets the size itself; give it or a size, not both")
     reports = {target: report for target in wanted if (report := _settle_early(name, target, list(wanted), options))}
     if remaining := {target: size for target, size in wanted.items() if target not in reports}:
-        device = start_device(options.device)
-        from cudascale.video.run import Run  # PyAV loads while CUDA starts.
+        with start_device(options.device) as device:
+            from cudascale.video.run import Run  # PyAV loads while CUDA starts.
 
-        with closing(Run(name, remaining, options, device, started)) as run:
-            worker = run.crew.start(run.work)
-            while worker.is_alive() and not (run.crew.error or (cancel and cancel.is_set())):
-                worker.join(POLL_SECONDS)
-                if progress:
-                    progress(run.progress())
-            run.crew.stop()
-            reports |= {target: run.conclude(target) for target in remaining}
+            with closing(Run(name, remaining, options, device, started)) as run:
+                worker = run.crew.start(run.work)
+                while worker.is_alive() and not (run.crew.error or (cancel and cancel.is_set())):
+                    worker.join(POLL_SECONDS)
+                    if progress:
+                        progress(run.progress())
+                run.crew.stop()
+                reports |= {target: run.conclude(target) for target in remaining}
     return [reports[target] for target in wanted]
 
 

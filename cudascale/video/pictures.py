@@ -194,6 +194,7 @@ class Pictures:
         """A decoder makes up for a damaged keyframe with the pictures before it. Without them it drops a group."""
         decoder.rewind()
         for packet in packets:
+            self._segment.crew.check()
             yield from decoder.decode(packet)
 
     def _time(self, frame: av.VideoFrame, last: Picture | None) -> int:

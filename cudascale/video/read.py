@@ -85,9 +85,9 @@ def read(
 def _batches(
     name: str, batch: int, selection: Selection, checked: FileOptions, options: dict[str, Any]
 ) -> Generator[Batch, None, None]:
-    device, crew = start_device(checked.device), Crew()
+    crew = Crew()
     try:
-        with machine.sharing(), closing(Source(name, crew)) as source, crew:
+        with start_device(checked.device) as device, machine.sharing(), closing(Source(name, crew)) as source, crew:
             reader = _Reader(source, selection, options, device.result(), crew)
             tensors = reader.tensors(checked.jobs)
             ordered = tensors if selection.indices is None else _as_asked(tensors, selection.indices)
@@ -148,7 +148,7 @@ class _Reader:
             _SEGMENT_BYTES,
         )
         packets = (packet for packet in source.packets() if packet.stream_index == video.index)
-        for tensor in in_order(packets, [lane], self._crew):
+        for tensor in in_order(packets, [lane], self._crew, source.seekable):
             assert isinstance(tensor, _Tensor)
             if tensor.data is None:  # The decoders have read ahead, and what they found there is no concern.
                 self.damage = self._findings.damage(before=tensor.time)

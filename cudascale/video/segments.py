@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, Never
 
 import av
 
@@ -29,8 +29,9 @@ _INPUT_BYTES = 1280 << 20
 _SHORT_RUN = 16
 _OTHER_STREAMS_BYTES = 64 << 20
 _BUNDLE_BYTES = 256 << 10
-# For each segment that runs beside the first. It is 250 pictures of 2160p from a camera.
-_READ_AHEAD_BYTES = 32 << 20
+# For each segment that runs beside the first: 250 pictures of 2160p from a camera.
+_READ_AHEAD_BYTES, _MOST_READ_AHEAD = 32 << 20, 7
+_LEAD_IN_BYTES = 64 << 20
 
 
 class Segment:
@@ -44,21 +45,21 @@ class Segment:
         self.times: list[int] | None = None
         """Each picture's timestamp in order, where the whole segment was read before its work began."""
         self.lead_in: list[av.Packet] = []
-        """The group of pictures before `start`, in case the keyframe is damaged. The worker empties it."""
+        """The group before `start`, or the beginning of a vast one, in case the keyframe is damaged."""
         self.is_alone = True
         """Whether no other segment can be expected to run beside it."""
         self.is_last = False
         """Whether it is known that none follows."""
         self.runs = Channel[tuple[list[av.Packet], bool]](crew, 0)
         self.results = Channel[Any](crew, result_bytes)
-        self._crew = crew
+        self.crew = crew
 
     def packets(self) -> Iterator[av.Packet | None]:
         """With a None between runs, which the worker must pass on among its results."""
         for run, is_last in self.runs:
             run.reverse()
             while run:
-                self._crew.check()
+                self.crew.check()
                 yield run.pop()
             if is_last:
                 return
@@ -79,14 +80,18 @@ class Lane[T]:
     """How much a segment may make before it has to wait for the consumer."""
 
 
-def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) -> Iterator[T | av.Packet]:
+def in_order[T](
+    packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew, is_file: bool
+) -> Iterator[T | av.Packet]:
     """The results of each lane's segments in order, among the packets of the streams that have no lane."""
     # A segment's first ticket weighs as much as its results can, which bounds those that wait for the consumer.
-    ledger = _Ledger(crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES)
+    ledger = _Ledger[Segment](crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES)
     cutters = {lane.video.index: _Cutter(lane, crew, ledger) for lane in lanes}
+    # A pipe may be live, and reading ahead in bundles would hold its pictures back.
+    ahead = min(sum(lane.jobs - 1 for lane in lanes), _MOST_READ_AHEAD) if is_file else 0
 
     def cut() -> None:
-        for packet in _read_ahead(packets, crew, sum(lane.jobs - 1 for lane in lanes) * _READ_AHEAD_BYTES):
+        for packet in _read_ahead(packets, crew, ahead * _READ_AHEAD_BYTES) if ahead else packets:
             if cutter := cutters.get(packet.stream_index):
                 cutter.add(packet)
             else:
@@ -106,11 +111,9 @@ def in_order[T](packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew) 
             yield from entry
 
 
-def _read_ahead(packets: Iterable[av.Packet], crew: Crew, limit: int) -> Iterable[av.Packet]:
+def _read_ahead(packets: Iterable[av.Packet], crew: Crew, limit: int) -> Iterator[av.Packet]:
     """Segments tend to end together, and on a busy machine reading all their successors then would take seconds."""
-    if not limit:
-        return packets
-    queue = _Ledger(crew, limit)
+    queue = _Ledger[Never](crew, limit)
 
     def fill() -> None:
         for packet in packets:
@@ -121,11 +124,11 @@ def _read_ahead(packets: Iterable[av.Packet], crew: Crew, limit: int) -> Iterabl
     return chain.from_iterable(queue.entries)
 
 
-class _Ledger:
+class _Ledger[Ticket]:
     """A queue that takes packets in bundles, because waking its consumer for each costs more than muxing it."""
 
     def __init__(self, crew: Crew, limit: int) -> None:
-        self.entries = Channel[Segment | list[av.Packet]](crew, limit)
+        self.entries = Channel[Ticket | list[av.Packet]](crew, limit)
         self._bundle: list[av.Packet] = []
         self._bundle_bytes = 0
 
@@ -135,9 +138,9 @@ class _Ledger:
         if self._bundle_bytes >= _BUNDLE_BYTES:
             self._enter_bundle()
 
-    def add_ticket(self, segment: Segment, weight: int) -> None:
+    def add_ticket(self, ticket: Ticket, weight: int) -> None:
         self._enter_bundle()
-        self.entries.put(segment, weight)
+        self.entries.put(ticket, weight)
 
     def close(self) -> None:
         self._enter_bundle()
@@ -150,14 +153,17 @@ class _Ledger:
 
 
 class _Cutter[T]:
-    def __init__(self, lane: Lane[T], crew: Crew, ledger: _Ledger) -> None:
+    def __init__(self, lane: Lane[T], crew: Crew, ledger: _Ledger[Segment]) -> None:
         self._lane, self._crew, self._ledger = lane, crew, ledger
         self._entries = EntryPoints(lane.video.codec, lane.video.header.extradata)
         self._overlap = 2 if lane.video.header.codec.intra_only else OVERLAP
         self._free_workers = threading.Semaphore(lane.jobs)
-        self._upcoming: deque[tuple[av.Packet, bool]] = deque()
+        self._upcoming: deque[tuple[av.Packet, bytes | None]] = deque()
+        """Each entry point is with its sequence parameters."""
         self._latest: int | None = None
         self._floor: int | None = None
+        self._group: list[av.Packet] = []
+        self._group_bytes = 0
         self._begin(None, 0)
 
     @property
@@ -165,10 +171,12 @@ class _Cutter[T]:
         return self._lane.should_cut is not None and self._entries.possible
 
     def add(self, packet: av.Packet) -> None:
-        self._upcoming.append((packet, self._may_cut and self._entries.is_entry(packet)))
+        is_entry = self._may_cut and self._entries.is_entry(packet)
+        self._upcoming.append((packet, self._entries.sequence if is_entry else None))
         while len(self._upcoming) > self._overlap * self._may_cut:
-            packet, is_entry = self._upcoming.popleft()
-            if is_entry and self._ends_before(packet):
+            packet, sequence = self._upcoming.popleft()
+            # A decoder that has just begun at an open GOP drops the pictures that it holds if the parameters change.
+            if sequence == self._entries.sequence and self._ends_before(packet):
                 self._cut(packet)
             self._take(packet)
 
@@ -195,15 +203,13 @@ class _Cutter[T]:
 
     def _cut(self, key: av.Packet) -> None:
         assert key.pts is not None
-        keys = [place for place, packet in enumerate(self._run) if packet.is_keyframe]
-        lead_in = self._run[keys[-1] :] if keys else []
         overlap = [key, *(packet for packet, _ in self._upcoming)]
         self._run += overlap
         self._times += [pts for packet in overlap if (pts := _shown_at(packet)) is not None and pts < key.pts]
         self._segment.stop, self._segment.is_alone, self._floor = key.pts, False, key.pts
         self._hand_over(is_last=True)
         self._begin(key.pts, self._segment.first_index + len(self._times))
-        self._segment.lead_in = lead_in
+        self._segment.lead_in = self._group
 
     def _take(self, packet: av.Packet) -> None:
         if self._floor is None and packet.is_keyframe:
@@ -215,6 +221,11 @@ class _Cutter[T]:
             self._latest = max(pts, self._floor if self._latest is None else self._latest)
         elif len(self._times) > OVERLAP and _shown_at(packet) is not None:
             self._entries.possible = False  # The clock has stepped back, so times no longer tell the segments apart.
+        if packet.is_keyframe:
+            self._group, self._group_bytes = [], 0
+        if self._may_cut and self._group_bytes < _LEAD_IN_BYTES:
+            self._group.append(packet)
+            self._group_bytes += packet.size + PACKET_OVERHEAD
         self._run.append(packet)
         self._run_bytes += packet.size
         is_held = self._may_cut and not self._is_working

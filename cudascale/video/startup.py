@@ -1,15 +1,18 @@
 """Starts CUDA or Numba, which takes up to half a second, while the input is opened and the outputs are planned."""
 
 import ctypes
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 
 from cudascale import devices
 
 
-def start_device(name: str) -> Future[str]:
-    """The device's full name, once it is ready."""
+@contextmanager
+def start_device(name: str) -> Iterator[Future[str]]:
+    """The device's full name, once it is ready. Leaving waits for the imports, which would hang a forked child."""
 
     def start() -> str:
         use_device(device := devices.resolve(name))
@@ -18,15 +21,12 @@ def start_device(name: str) -> Future[str]:
     def load_executor() -> None:
         import_module("cudascale.cpu" if ready.result() == "cpu" else "cudascale.cuda")
 
-    pool = ThreadPoolExecutor(2, "cudascale")
-    try:
+    with ThreadPoolExecutor(2, "cudascale") as pool:
         if name.lower() != "cpu" and find_spec("cupy"):
             pool.submit(_make_context, name)
         ready = pool.submit(start)
         pool.submit(load_executor)
-        return ready
-    finally:
-        pool.shutdown(wait=False)
+        yield ready
 
 
 def _make_context(name: str) -> None:

@@ -1,9 +1,13 @@
+import os
+import threading
+import time
+
 import numpy as np
 import pytest
 
 import cudascale
 from cudascale.video.decoder import Decoder
-from cudascale.video.report import DamagedFileError
+from cudascale.video.report import DamagedFileError, FileError
 from tests.video.media import clip, corners, frames, inspect, picture, threads_end
 
 COUNT = 300
@@ -103,3 +107,24 @@ def test_damage_is_raised_after_what_could_be_read(tmp_path, device):
 def test_wrong_options_are_refused_at_the_call(options):
     with pytest.raises(cudascale.Error):
         cudascale.read("missing.mp4", **options)
+
+
+def test_a_live_pipe_gives_its_frames_before_it_ends(tmp_path):
+    data = clip(tmp_path / "in.mkv", frames(200), codec="mpeg4").read_bytes()
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(pipe, "r+b", buffering=0) as feed:
+        feed.write(data)
+        giving_up = threading.Timer(30, feed.close)
+        giving_up.start()
+        batches = cudascale.read(pipe, width=8, height=8, device="cpu", jobs=2)
+        assert len(next(batches)) == 32 and not feed.closed
+        giving_up.cancel()
+    assert sum(map(len, batches)) == 200 - 32
+
+
+def test_a_failed_call_leaves_no_import_running_for_a_fork_to_inherit(tmp_path, monkeypatch):
+    imported = []
+    monkeypatch.setattr("cudascale.video.startup.import_module", lambda name: time.sleep(0.2) or imported.append(name))
+    with pytest.raises(FileError, match="cannot be opened"):
+        next(cudascale.read(tmp_path / "missing.mp4", width=8, height=8, device="cpu"))
+    assert imported == ["cudascale.cpu"]

@@ -71,18 +71,22 @@ def test_segments_decode_exactly_as_one_decoder_does(tmp_path, halve, segments, 
     assert name.startswith("av1") or (decoder == "nvdec") == (device == "cuda" and name != "mpeg2.ts")
 
 
+def with_a_spoiled_keyframe(source, number, kept=5):
+    keys = itertools.count()
+
+    def spoil(packet):
+        if packet.is_keyframe and next(keys) == number:
+            packet.update(bytes(packet)[:kept].ljust(packet.size, b"\0"))
+        return [packet]
+
+    return remux(source, source.with_stem("spoiled"), spoil)
+
+
 @pytest.mark.parametrize("kept", [5, 9, 200])
 @pytest.mark.parametrize("name", ["closed.mp4", "open.mkv", "hevc.mp4", "vp9.webm", "mpeg2.ts"])
 def test_a_damaged_keyframe_at_a_cut_is_decoded_as_by_one_decoder(tmp_path, segments, name, kept, device, monkeypatch):
     monkeypatch.setattr(machine, "decoder_threads", lambda _: 1)  # What hides the damage depends on their number.
-    keys = itertools.count()
-
-    def spoil(packet):
-        if packet.is_keyframe and next(keys) == 5:
-            packet.update(bytes(packet)[:kept].ljust(packet.size, b"\0"))
-        return [packet]
-
-    source = remux(clip(tmp_path / name, frames(COUNT, 160, 144), **CUTTABLE[name]), tmp_path / f"bad-{name}", spoil)
+    source = with_a_spoiled_keyframe(clip(tmp_path / name, frames(COUNT, 160, 144), **CUTTABLE[name]), 5, kept)
     results = []
     for jobs in 1, 3:
         target = tmp_path / f"{jobs}.mkv"
@@ -93,6 +97,39 @@ def test_a_damaged_keyframe_at_a_cut_is_decoded_as_by_one_decoder(tmp_path, segm
     assert len(segments) > 4 and joined == serial
     # A decoder's guess can draw on still older pictures, and NVDEC's on whatever its memory held.
     assert device == "cuda" or np.abs(pixels - expected).mean(axis=(1, 2)).max() < 0.5
+
+
+def test_a_damaged_keyframe_after_a_segment_too_long_to_hold(tmp_path, segments, monkeypatch):
+    monkeypatch.setattr("cudascale.video.segments._MOST_PACKETS_HELD", 20)
+    source = with_a_spoiled_keyframe(clip(tmp_path / "a.webm", frames(200), codec="libvpx-vp9", options={"g": "50"}), 2)
+    counts = [
+        rescale(source, [(tmp_path / f"{jobs}.mkv", None)], FileOptions(codec="ffv1", jobs=jobs, device="cpu"))[
+            0
+        ].frames
+        for jobs in (1, 3)
+    ]
+    assert counts == [199, 199] and len(segments) > 3
+
+
+def test_starting_again_from_an_earlier_keyframe_can_be_stopped(tmp_path, segments, monkeypatch):
+    source = with_a_spoiled_keyframe(clip(tmp_path / "a.webm", frames(200), codec="libvpx-vp9", options={"g": "50"}), 2)
+    start_earlier, unread = Pictures._start_earlier, []
+
+    def stop_first(self, decoder, packets):
+        self._segment.crew._stopped = True
+        unread.append(iter(packets))
+        return start_earlier(self, decoder, unread[0])
+
+    monkeypatch.setattr(Pictures, "_start_earlier", stop_first)
+    rescale(source, [(tmp_path / "out.mkv", None)], FileOptions(codec="ffv1", jobs=3, device="cpu"))
+    assert len(list(unread[0])) >= 50
+
+
+@pytest.mark.parametrize("count", range(49, 55))
+def test_a_change_of_size_just_after_an_open_gop_loses_no_frame(tmp_path, halve, segments, count, device):
+    parts = [clip(tmp_path / "a.ts", frames(count, 160, 144), options=X264_OPEN), clip(tmp_path / "b.ts", frames(80))]
+    (source := tmp_path / "in.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert len(lossless(halve, source, 3, device)[1][0]) == count + 80
 
 
 @pytest.mark.gpu
