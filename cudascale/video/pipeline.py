@@ -42,6 +42,7 @@ def transcode(
     """Writes all of `outputs`, which are open."""
     works = [_VideoWork(number, outputs, options, device, crew, findings) for number in range(len(source.videos))]
     try:
+        # A pipe may be live, and reading ahead would hold its pictures back.
         for item in in_order(source.packets(), [work.lane(source) for work in works], crew, source.seekable):
             if isinstance(item, Encoded):
                 with burst():

@@ -148,7 +148,7 @@ class _Reader:
             _SEGMENT_BYTES,
         )
         packets = (packet for packet in source.packets() if packet.stream_index == video.index)
-        for tensor in in_order(packets, [lane], self._crew, source.seekable):
+        for tensor in in_order(packets, [lane], self._crew):
             assert isinstance(tensor, _Tensor)
             if tensor.data is None:  # The decoders have read ahead, and what they found there is no concern.
                 self.damage = self._findings.damage(before=tensor.time)

@@ -81,14 +81,13 @@ class Lane[T]:
 
 
 def in_order[T](
-    packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew, is_file: bool
+    packets: Iterable[av.Packet], lanes: list[Lane[T]], crew: Crew, reads_ahead: bool = False
 ) -> Iterator[T | av.Packet]:
     """The results of each lane's segments in order, among the packets of the streams that have no lane."""
     # A segment's first ticket weighs as much as its results can, which bounds those that wait for the consumer.
     ledger = _Ledger[Segment](crew, sum((lane.jobs + 1) * lane.result_bytes for lane in lanes) + _OTHER_STREAMS_BYTES)
     cutters = {lane.video.index: _Cutter(lane, crew, ledger) for lane in lanes}
-    # A pipe may be live, and reading ahead in bundles would hold its pictures back.
-    ahead = min(sum(lane.jobs - 1 for lane in lanes), _MOST_READ_AHEAD) if is_file else 0
+    ahead = min(sum(lane.jobs - 1 for lane in lanes), _MOST_READ_AHEAD) if reads_ahead else 0
 
     def cut() -> None:
         for packet in _read_ahead(packets, crew, ahead * _READ_AHEAD_BYTES) if ahead else packets:
@@ -112,7 +111,7 @@ def in_order[T](
 
 
 def _read_ahead(packets: Iterable[av.Packet], crew: Crew, limit: int) -> Iterator[av.Packet]:
-    """Segments tend to end together, and on a busy machine reading all their successors then would take seconds."""
+    """Segments tend to end together, and while encoders fill the cores, reading all their successors takes seconds."""
     queue = _Ledger[Never](crew, limit)
 
     def fill() -> None:

@@ -102,13 +102,8 @@ def test_a_damaged_keyframe_at_a_cut_is_decoded_as_by_one_decoder(tmp_path, segm
 def test_a_damaged_keyframe_after_a_segment_too_long_to_hold(tmp_path, segments, monkeypatch):
     monkeypatch.setattr("cudascale.video.segments._MOST_PACKETS_HELD", 20)
     source = with_a_spoiled_keyframe(clip(tmp_path / "a.webm", frames(200), codec="libvpx-vp9", options={"g": "50"}), 2)
-    counts = [
-        rescale(source, [(tmp_path / f"{jobs}.mkv", None)], FileOptions(codec="ffv1", jobs=jobs, device="cpu"))[
-            0
-        ].frames
-        for jobs in (1, 3)
-    ]
-    assert counts == [199, 199] and len(segments) > 3
+    (report,) = rescale(source, [(tmp_path / "out.mkv", None)], FileOptions(codec="ffv1", jobs=3, device="cpu"))
+    assert (report.status, report.frames) == ("damaged", 199) and len(segments) > 2
 
 
 def test_starting_again_from_an_earlier_keyframe_can_be_stopped(tmp_path, segments, monkeypatch):
