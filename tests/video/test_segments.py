@@ -3,6 +3,8 @@
 import itertools
 import threading
 import time
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -292,6 +294,15 @@ def test_fewer_segments_run_where_memory_is_short(monkeypatch):
     assert machine.count_jobs(small, "cpu", 3, 10**6, 0) == 3
     assert machine.count_jobs(small, "cpu", 100, 10**9, 0) == 2
     assert machine.count_jobs(huge, "cpu", 100, 10**6, 0) == 1
+
+
+@pytest.mark.parametrize(("free_gigabytes", "jobs"), [(80, 8), (1, 3), (0.1, 1)])
+def test_fewer_decoders_run_on_a_small_gpu(monkeypatch, free_gigabytes, jobs):
+    card = nullcontext(SimpleNamespace(mem_info=(free_gigabytes * 10**9, 80 * 10**9)))
+    cupy = SimpleNamespace(cuda=SimpleNamespace(Device=lambda _: card))
+    monkeypatch.setattr(machine.devices, "load_cupy", lambda: cupy)
+    video = SimpleNamespace(frame_bytes=3840 * 2160 * 3 // 2, suits_nvdec=True)
+    assert machine.count_jobs(video, "cuda:0", 100, 0, 0) == jobs
 
 
 def test_concurrent_calls_do_not_see_each_others_damage(tmp_path):
