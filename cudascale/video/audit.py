@@ -24,8 +24,14 @@ class Audit:
     """Must see every packet, at its own time. `descriptor` is None for a pipe, or where a part is skipped."""
 
     def __init__(
-        self, container: InputContainer, videos: list[Video], origin: Fraction, descriptor: int | None
+        self,
+        container: InputContainer,
+        videos: list[Video],
+        origin: Fraction,
+        descriptor: int | None,
+        opened: os.stat_result | None,
     ) -> None:
+        self._opened = opened
         self._container, self._videos, self._origin, self._descriptor = container, videos, origin, descriptor
         self._format = container.format.name
         self._counts: Counter[int] = Counter()

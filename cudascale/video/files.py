@@ -43,7 +43,7 @@ def rescale(
         with start_device(options.device) as device:
             from cudascale.video.run import Run  # PyAV loads while CUDA starts.
 
-            with closing(Run(name, remaining, options, device, started)) as run:
+            with closing(Run(name, remaining, options, device, started, is_ladder=len(wanted) > 1)) as run:
                 worker = run.crew.start(run.work)
                 while worker.is_alive() and not (run.crew.error or (cancel and cancel.is_set())):
                     worker.join(POLL_SECONDS)

@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import av
 from av.video.stream import VideoStream
@@ -48,8 +48,7 @@ class Video:
         self.stream, self.header, self.index = stream, stream.cctx, stream.index
         self.codec = self.header.codec.canonical_name
         self.side_data: dict[str, bytes] = {str(kind): data for kind, data in self.header.coded_side_data.items()}
-        if self.side_data.get("dovi_conf", b"")[2:3] == b"\5":
-            raise FileError("Dolby Vision profile 5 has no ordinary picture, and would come out green and purple")
+        _refuse_dolby_vision_without_base(self.side_data.get("dovi_conf"))
         in_frame = {kind.name: bytes(data) for kind, data in first.side_data.items()}
 
         self.software_decoder = decoder.name
@@ -61,6 +60,8 @@ class Video:
         matrix = in_frame.get("DISPLAYMATRIX") or self.side_data.get("display_matrix")
         self.rotate, self.flip, self.tilt = _orientation(struct.unpack_from("=9i", matrix) if matrix else None)
         self.is_interlaced = first.interlaced_frame
+        self.field_order = _field_order(first)
+        self.unregistered_sei = [bytes(data) for data in first.side_data[:] if data.type.name == "SEI_UNREGISTERED"]
         self.has_captions = "A53_CC" in in_frame
 
         self.hdr10 = _hdr10(
@@ -75,9 +76,10 @@ class Video:
         if self.codec == "mjpeg":
             declared = declared.tagged(chroma_location="center")
         self.color = declared.tagged(**frame.color._asdict()).tagged(peak=self.hdr10.peak)
-        self.suits_nvdec = (
-            self.codec in _NVDEC_CODECS and self.format.family == "yuv" and not (self.has_alpha or self.is_interlaced)
-        )
+        # FFmpeg misplaces the chroma of an odd-sized picture when it takes it from NVDEC.
+        is_odd = self.width % 2 == 1 or self.height % 2 == 1
+        is_plain_yuv = self.format.family == "yuv" and not (self.has_alpha or self.is_interlaced)
+        self.suits_nvdec = self.codec in _NVDEC_CODECS and is_plain_yuv and not is_odd
 
         self.tick = exact(stream.time_base)
         self.start = None if first.best_effort_timestamp is None else first.best_effort_timestamp * self.tick
@@ -104,6 +106,31 @@ def software_decoder_name(stream: VideoStream) -> str:
     if "1" in (stream.metadata.get("alpha_mode"), stream.metadata.get("ALPHA_MODE")):
         return {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.name, stream.name)
     return stream.name
+
+
+def _refuse_dolby_vision_without_base(record: bytes | None) -> None:
+    """Profiles 5 and 10.0 store IPT colour, which only a Dolby Vision player can turn into a picture."""
+    if not record:
+        return
+    profile, compatibility = struct.unpack_from("=2xB4xB", record)
+    if profile == 5 or (profile == 10 and compatibility == 0):
+        name = "5" if profile == 5 else "10.0"
+        raise FileError(f"Dolby Vision profile {name} has no ordinary picture, and would come out green and purple")
+
+
+def _field_order(frame: av.VideoFrame) -> Literal["tff", "bff"] | None:
+    """PyAV does not show a frame's field order, but FFmpeg's `select` filter can test it."""
+    if not frame.interlaced_frame:
+        return None
+    graph = av.filter.Graph()
+    source = graph.add("buffer", f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1")
+    graph.link_nodes(source, graph.add("select", "eq(interlace_type,TOPFIRST)"), graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    try:
+        graph.vpull()
+    except BlockingIOError:
+        return "bff"
+    return "tff"
 
 
 def _decoder_options(first: av.VideoFrame) -> dict[str, str]:

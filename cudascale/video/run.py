@@ -25,8 +25,16 @@ class Run:
     """`work` runs on a thread of its own, because a pipe can block it. The caller's thread watches and concludes."""
 
     def __init__(
-        self, source: str, wanted: dict[Target, Size | None], options: FileOptions, device: Future[str], started: float
+        self,
+        source: str,
+        wanted: dict[Target, Size | None],
+        options: FileOptions,
+        device: Future[str],
+        started: float,
+        is_ladder: bool,
     ) -> None:
+        """`is_ladder` says that several sizes were asked for, even if the others already exist."""
+        self._is_ladder = is_ladder
         self._name, self._wanted, self._options, self._device, self._started = source, wanted, options, device, started
         self.crew = Crew()
         self._source: Source | None = None
@@ -40,7 +48,7 @@ class Run:
             self._source = source = Source(self._name, self.crew)
             for target, size in self._wanted.items():
                 try:
-                    self._outputs[target] = output = Output(source, target, size, self._options, len(self._wanted) > 1)
+                    self._outputs[target] = output = Output(source, target, size, self._options, self._is_ladder)
                     self._device.result()
                     self.crew.check()
                     if not self._options.dry_run:

@@ -54,8 +54,9 @@ class Source:
         self._has_skipped = False
         self.damage: list[str] = []
         self.first_packets: dict[int, av.Packet] = {}
-        """Of cover art, and of sound whose settings are in its packets."""
+        """Of each stream that had one among the packets read while probing. Cover art and ADTS always do."""
         self.seekable = self._file.seekable()
+        self._opened = os.fstat(self._file.fileno()) if self.seekable else None
         try:
             self._open({})
             if self.seekable and (search := self._search_for_late_tracks()):
@@ -80,7 +81,7 @@ class Source:
     def packets(self) -> Iterator[av.Packet]:
         clock = Clock(self.origin, self.may_jump)
         descriptor = self._file.fileno() if self.seekable and not self._has_skipped else None
-        audit = Audit(self.container, self.videos, self.origin, descriptor)
+        audit = Audit(self.container, self.videos, self.origin, descriptor, self._opened)
         continuous = {stream.index for stream in self.container.streams if stream.type in ("video", "audio")}
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         while self._head or self._read_ahead():
@@ -198,9 +199,9 @@ class Source:
             held += packet.size + PACKET_OVERHEAD
             if held <= _HEAD_BYTES or not self.seekable:
                 self._head.append(packet)
-            if index in firsts and packet.size:
-                self.first_packets[index] = packet
-                firsts.remove(index)
+            if packet.size:
+                self.first_packets.setdefault(index, packet)
+                firsts.discard(index)
             if index in waiting and packet.size:
                 decode(index, packet)
         for index in list(waiting):
@@ -227,7 +228,7 @@ class Source:
 def _open_container(file: BinaryIO, search: dict[str, str]) -> InputContainer:
     # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
     options = {"protocol_whitelist": "none", "fflags": "-genpts"} | search
-    return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS)}, options, buffer_size=1 << 18)
+    return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS), "export_xmp": "1"}, options, buffer_size=1 << 18)
 
 
 def _open_file(name: str) -> BinaryIO:

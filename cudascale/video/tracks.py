@@ -16,7 +16,7 @@ from cudascale.video.containers import Container
 from cudascale.video.cues import SequentialCues
 from cudascale.video.options import FileOptions
 from cudascale.video.report import FileError
-from cudascale.video.source import Source, is_cover
+from cudascale.video.source import Source, is_adts, is_cover
 from cudascale.video.tags import set_stream_tags, stream_tags
 
 _LAYOUTS = ("mono", "stereo", "3.0", "quad", "5.0", "5.1", "6.1", "7.1")
@@ -286,7 +286,7 @@ class Tracks:
         if self._can_copy(stream):
             return (
                 Unwrapped(stream, self._options, first)
-                if first and container.has_global_header
+                if first and is_adts(stream) and container.has_global_header
                 else Copied(stream, self._options)
             )
         for track in self._conversions(stream):
