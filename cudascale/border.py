@@ -7,22 +7,26 @@ import numpy as np
 from cudascale import arrays
 from cudascale.errors import InvalidValueError, choose
 from cudascale.operands import Axes
-from cudascale.options import LAYOUTS, numbers, parse_fill, whole
+from cudascale.options import LAYOUTS, Rgb, numbers, parse_background, whole
 
 
 def fill_border(array: Any, border: Any, value: Any = 0, *, layout: str | None = None) -> Any:
     """Fills the outer `border` of `array`, one number or (top, right, bottom, left), and returns the array.
 
-    `value` is a number, one for each channel, or "replicate" to repeat the pixels just inside the border.
+    `value` is a number, one for each channel, a colour such as "#3060c0", or "replicate" to repeat the pixels just
+    inside the border.
     """
     adopted = arrays.adopt(array, writable=True)
     meta = arrays.meta_of(adopted)
     axes = Axes.of(meta, None if layout is None else choose("layout", layout, LAYOUTS))
     top, right, bottom, left = (whole("border", side) for side in (numbers("border", border, (1, 4)) * 4)[:4])
     height, width, channels = axes.h[0], axes.w[0], axes.c[0]
-    fill = parse_fill("value", value)
+    given = parse_background(value, "value")
+    if isinstance(given, Rgb):
+        given = given.levels(channels, np.iinfo(meta.sample).max if "int" in meta.sample else 1)
+    fill = None if given == "replicate" else given
     inside = min(height - top - bottom, width - left - right)
-    if min(top, right, bottom, left) < 0 or inside < (fill is None):
+    if min(top, right, bottom, left) < 0 or inside < 0 or (inside == 0 and fill is None):
         raise InvalidValueError(f"border {border} is negative or too wide for a picture of {width}x{height}")
     if fill and len(fill) not in (1, channels):
         raise InvalidValueError(f"value has {len(fill)} numbers for {channels} channel(s); give one, or one each")

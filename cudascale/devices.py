@@ -34,6 +34,13 @@ def resolve(device: str) -> str:
     return f"cuda:{number}"
 
 
+def cpu_count() -> int:
+    """How many cores this process may use, given its CPU affinity and its container's CPU quota."""
+    import loky  # It takes 10 to 20 ms to import, which --help and calls on a GPU need not pay.
+
+    return int(loky.cpu_count())
+
+
 def gpu_count() -> int:
     return 0 if cuda_problem() else int(load_cupy().cuda.runtime.getDeviceCount())
 

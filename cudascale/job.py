@@ -11,7 +11,7 @@ from cudascale.formats import array_format
 from cudascale.frame import Frame
 from cudascale.layout import Layout
 from cudascale.operands import Axes, Operand, frame_axes, frame_layout
-from cudascale.options import Options
+from cudascale.options import Options, Rgb
 from cudascale.plan import Picture, Plan, make_plan
 from cudascale.tags import Color
 
@@ -112,6 +112,9 @@ class Job:
         self._settle_target(None, [source.shape(*size)], sample)
         target, channels = Axes.named(self.target.metas[0], source.names), source.c[0]
         background, linear = options.conversion.background or (0.0,), options.conversion.linear
+        if isinstance(background, Rgb):
+            background = background.levels(channels, array_format("array", sample, 1, False).peak)
+            options = options._replace(conversion=options.conversion._replace(background=background))
         if len(background) not in (1, channels):
             raise InvalidValueError(
                 f"background has {len(background)} values for {channels} channel(s); give one, or one each"

@@ -2,12 +2,14 @@
 
 import inspect
 import math
+import re
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +23,30 @@ from cudascale.tags import Color, Tag
 LAYOUTS = ("hw", "hwc", "nhwc", "chw", "nchw", "nhw")
 TENSOR_TYPES = ("float32", "float16", "bfloat16", "uint8")
 _LEAST_CROP = 1e-3  # pixels
+_COLOR_NAMES = {"black": "#000000", "gray": "#808080", "grey": "#808080", "white": "#ffffff"}
+
+
+@dataclass(frozen=True)
+class Rgb:
+    """An opaque colour that was written as text. It is in 8-bit codes, whatever the depth of the picture."""
+
+    red: int
+    green: int
+    blue: int
+
+    def levels(self, channels: int, peak: float) -> tuple[float, ...]:
+        """The colour for pixels whose full scale is `peak`: one number for each channel, or one for all of them."""
+        red, green, blue = (code * peak / 255 for code in (self.red, self.green, self.blue))
+        if channels == 4:
+            return red, green, blue, peak
+        if red == green == blue:
+            return (red,)
+        if channels != 3:
+            raise InvalidValueError(
+                f"the colour {self.red},{self.green},{self.blue} needs 3 or 4 channels, not {channels}; "
+                "give a gray, or a number for each channel"
+            )
+        return red, green, blue
 
 
 class TensorOptions(NamedTuple):
@@ -38,7 +64,7 @@ class Conversion(NamedTuple):
 
     format: PixelFormat | None = None
     color: Color = Color()
-    background: tuple[float, ...] | None = (0.0,)  # None replicates the edge
+    background: tuple[float, ...] | Rgb | None = (0.0,)  # None replicates the edge
     linear: bool = False
     dither: bool = True
     tensor: TensorOptions | None = None
@@ -99,13 +125,14 @@ def parse_options(
         matrix=matrix, range=range, chroma_location=chroma_location, transfer=transfer, primaries=primaries
     )
     flip = None if flip is None else choose("flip", flip, FLIPS)
+    fill = parse_background(background)
     return Options(
         Framing(width, height, choose("fit", fit, FITS), angle, flip, aspect),
         None if crop is None else parse_crop(crop),
         filter if isinstance(filter, Filter) else FILTERS[choose("filter", filter, FILTERS)],
         choose("edge", edge, EDGES),
         Conversion(
-            pixel_format, color, parse_fill("background", background), _flag("linear", linear), _flag("dither", dither)
+            pixel_format, color, None if fill == "replicate" else fill, _flag("linear", linear), _flag("dither", dither)
         ),
         None if layout is None else choose("layout", layout, LAYOUTS),
         devices.parse(device),
@@ -161,15 +188,24 @@ def parse_crops(crops: Any) -> np.ndarray:
     return np.array([(np.nan,) * 4 if crop is None else parse_crop(crop) for crop in crops]).reshape(-1, 4)
 
 
-def parse_fill(name: str, value: Any) -> tuple[float, ...] | None:
-    """One number or one per channel; None for "replicate"."""
+def parse_background(value: object, name: str = "background") -> tuple[float, ...] | Rgb | Literal["replicate"]:
+    """Numbers in the picture's own units, a colour written as text, or "replicate". Takes its own results too."""
+    if isinstance(value, Rgb):
+        return value
     if not isinstance(value, str):
         return numbers(name, value, None)
-    if value.lower() == "black":
-        return (0.0,)
-    if value.lower() != "replicate":
-        raise InvalidValueError(f"unknown {name} {value!r}; give a number, one per channel, or 'replicate'")
-    return None
+    text = value.strip().lower()
+    if text == "replicate":
+        return "replicate"
+    if match := re.fullmatch("(?:#|0x)?([0-9a-f]{6})", _COLOR_NAMES.get(text, text)):
+        return Rgb(*bytes.fromhex(match[1]))
+    if re.fullmatch(r"[0-9]{1,3}((\s*,\s*[0-9]{1,3}){2})?", text):
+        codes = [int(code) for code in text.split(",")]
+        if max(codes) <= 255:
+            return Rgb(*codes) if len(codes) == 3 else Rgb(codes[0], codes[0], codes[0])
+    raise InvalidValueError(
+        f"{name} {value!r} is not a colour; write 0 to 255, R,G,B, '#rrggbb', black, gray, white or replicate"
+    )
 
 
 def plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from cudascale import color, steps
 from cudascale.color import MATRICES, TRANSFERS, Values, convertible
 from cudascale.errors import InvalidValueError
 from cudascale.formats import Component, PixelFormat
-from cudascale.options import Conversion
+from cudascale.options import Conversion, Rgb
 from cudascale.steps import ALPHA, CHROMA_ALPHA, COLOR, SLOTS, Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
 from cudascale.tags import Color
 
@@ -254,6 +254,8 @@ def _background(source: Encoding, conversion: Conversion) -> Values:
     given, plain = conversion.background or (0.0,), source.format.family == "array"
     counts = (1, len(source.format.components)) if plain else (1, 3, 4)
     full = source.format.peak if source.format.is_array else 255
+    if isinstance(given, Rgb):
+        given = given.levels(3, full)
     if len(given) not in counts:
         raise InvalidValueError(f"background has {len(given)} values; give {' or '.join(map(str, sorted({*counts})))}")
     if not (plain and source.format.is_float) and not 0 <= min(given) <= max(given) <= full:

@@ -91,7 +91,7 @@ class Program:
 def run_all(calls: Sequence[tuple[Program, Addresses, Addresses]]) -> None:
     """Runs each program on its source and target, over as many threads as the work and the cores allow."""
     work = sum(program._work * program._batch for program, _, _ in calls)
-    count = max(min(threads.cores(), work // _TASK), 1)
+    count = 1 if work < 2 * _TASK else min(threads.cores(), work // _TASK)
     tasks = []
     for program, source, target in calls:
         # Whole pictures share out best. One is cut up only if it is more than a thread's share of everything.

@@ -8,14 +8,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 
+from cudascale import devices
 from cudascale.cpu import tables
 
 _KEPT_BYTES = 64 << 20  # a thread keeps its scratch for the next call, up to this size
 _local = threading.local()
 
 
+@cache
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Counted once, because reading the quota takes about as long as scaling a small picture."""
+    return devices.cpu_count()
 
 
 @cache
@@ -25,6 +28,7 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
+    os.register_at_fork(after_in_child=cores.cache_clear)  # A worker may be pinned to fewer cores than its parent.
 
 
 def spread(tasks: Iterable[Callable[[], None]], threads: int) -> None:

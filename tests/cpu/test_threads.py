@@ -1,6 +1,8 @@
 """How work is shared out never changes a bit."""
 
+import io
 import multiprocessing
+import os
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 
 import cudascale
+from cudascale import devices
 from cudascale.cpu import bands, program, threads
 from tests.library.support import frame_of, noise, noise_picture
 
@@ -105,3 +108,37 @@ def test_a_forked_child_has_threads_of_its_own(monkeypatch):
     child.start()
     child.join(30)
     assert child.exitcode == 0
+
+
+def count_cores_when_pinned(core):
+    os.sched_setaffinity(0, {core})
+    assert threads.cores() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_pinned_child_counts_its_own_cores():
+    assert 1 <= threads.cores() <= len(os.sched_getaffinity(0))
+    core = min(os.sched_getaffinity(0))
+    child = multiprocessing.get_context("fork").Process(target=count_cores_when_pinned, args=[core], daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"/sys/fs/cgroup/cpu.max": "250000 100000"},
+        {"/sys/fs/cgroup/cpu/cpu.cfs_quota_us": "250000", "/sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"},
+    ],
+    ids=["cgroup v2", "cgroup v1"],
+)
+def test_a_containers_quota_limits_the_cores(files):
+    devices.cpu_count()  # Its imports need the real files.
+    with pytest.MonkeyPatch.context() as machine:
+        machine.setattr(os, "cpu_count", lambda: 64)
+        machine.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+        machine.setattr(os.path, "exists", files.__contains__)
+        machine.setattr("builtins.open", lambda name: io.StringIO(files[name]))
+        count = devices.cpu_count()
+    assert count == 3

@@ -11,6 +11,7 @@ from tests.library.support import (
     check_frame,
     codes_of,
     flat_picture,
+    frame_of,
     get,
     noise,
     noise_picture,
@@ -157,3 +158,30 @@ def test_fill_border_of_a_plane_and_of_a_batch(device, shape, dtype):
     array = put(np.ones(shape, dtype), device)
     cudascale.fill_border(array, 2)
     assert (get(array).reshape(-1, 9, 11) == np.pad(np.ones((5, 7)), 2)).all()
+
+
+@pytest.mark.parametrize("text", ["#3060c0", "#3060C0", "0x3060c0", "3060c0", "48,96,192", " 48, 96 ,192 "])
+def test_a_colour_may_be_written_as_on_the_command_line(text):
+    frame, options = frame_of(noise_picture("p010", 32, 16)), {"width": 32, "height": 32, "fit": "pad"}
+    wanted = cudascale.scale(frame, background=(48, 96, 192), **options)
+    assert all(map(np.array_equal, cudascale.scale(frame, background=text, **options).planes, wanted.planes))
+
+
+@pytest.mark.parametrize(("dtype", "peak"), [("uint8", 255), ("uint16", 65535), ("float32", 1)])
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [("#3060c0", [48, 96, 192]), ("48,96,192", [48, 96, 192, 255]), ("white", [255]), ("Grey", [128] * 5)],
+)
+def test_a_written_colour_is_the_same_colour_at_every_depth(device, dtype, peak, text, codes):
+    image = put(noise((8, 16, len(codes)), dtype), device)
+    options = {"width": 16, "height": 16, "fit": "pad", "background": text, "layout": "hwc"}
+    wanted = pytest.approx(np.array(codes) * peak / 255, rel=1e-6)
+    assert get(cudascale.scale(image, **options))[0, 0] == wanted
+    if len(codes) in (3, 4):
+        assert get(cudascale.to_tensor(image, **options))[:, 0, 0] == pytest.approx(np.array(codes[:3]) / 255)
+    assert get(cudascale.fill_border(image, 1, text, layout="hwc"))[0, 0] == wanted
+
+
+def test_a_colour_does_not_fit_one_channel():
+    with pytest.raises(cudascale.InvalidValueError, match="needs 3 or 4 channels"):
+        cudascale.scale(noise((8, 16)), width=16, height=16, fit="pad", background="#3060c0")
