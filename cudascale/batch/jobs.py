@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from cudascale.errors import InvalidValueError
 from cudascale.video.options import FileOptions
+from cudascale.video.receipt import Receipt
 from cudascale.video.report import FileError, Report
 
 PIPE = "-"
@@ -56,6 +58,8 @@ def plan_jobs(
     originals = _without_outputs(list(inputs.values()), names, sizes, options.overwrite, passed_over)
     jobs = [Job(found.path, tuple((names.expand(found, size), size) for size in sizes)) for found in originals]
     _refuse_clashes(jobs)
+    if options.overwrite and folders:
+        jobs = _spare_originals(jobs, folders, options, passed_over)
     return jobs, passed_over
 
 
@@ -88,11 +92,11 @@ class _Template:
         return head + mirrored + tail + (self._extension or source.suffix if self.is_folder else "")
 
 
-def _search(folder: str, output_folder: str, unreadable: list[Report]) -> Iterator[_Input]:
+def _search(folder: str, output_folder: str, passed_over: list[Report]) -> Iterator[_Input]:
     """Video files at any depth, in order. Hidden ones are other programs' scraps, or our own unfinished outputs."""
 
     def report(error: OSError) -> None:
-        unreadable.append(Report(error.filename, "", "failed", notes=(f"cannot list this folder: {error.strerror}",)))
+        passed_over.append(Report(error.filename, "", "failed", notes=(f"cannot list this folder: {error.strerror}",)))
 
     seen = {os.path.realpath(folder), os.path.realpath(output_folder)}
     for parent, subfolders, files in os.walk(folder, onerror=report, followlinks=True):
@@ -104,7 +108,22 @@ def _search(folder: str, output_folder: str, unreadable: list[Report]) -> Iterat
         below = os.path.relpath(parent, folder)
         for name in sorted(files):
             if not name.startswith(".") and PurePath(name).suffix.lower() in VIDEO_EXTENSIONS:
-                yield _Input(os.path.join(parent, name), "" if below == os.curdir else below)
+                path = os.path.join(parent, name)
+                if refusal := _refuse_unless_file(path):
+                    passed_over.append(refusal)
+                else:
+                    yield _Input(path, "" if below == os.curdir else below)
+
+
+def _refuse_unless_file(path: str) -> Report | None:
+    """Opening a FIFO or a device may wait for ever. A broken link is a failure, because a video may be missing."""
+    try:
+        if stat.S_ISREG(os.stat(path).st_mode):
+            return None
+    except OSError as error:
+        what = "the link cannot be followed" if os.path.islink(path) else "the input cannot be opened"
+        return Report(path, "", "failed", notes=(f"{what}: {error.strerror}",))
+    return Report(path, "", "skipped", notes=("it is a pipe, socket or device, which is read only if it is named",))
 
 
 def _without_outputs(
@@ -140,7 +159,42 @@ def _without_outputs(
         else:
             yield found
             continue
-        passed_over.append(Report(found.path, "", "skipped", notes=(f"its name marks it as made from {maker.path}",)))
+        passed_over.append(Report(found.path, "", "skipped", notes=(f"its name is that of an output of {maker.path}",)))
+
+
+def _spare_originals(jobs: list[Job], folders: set[str], options: FileOptions, passed_over: list[Report]) -> list[Job]:
+    """Fails each output that would replace a file within the input folders, unless that is its earlier result."""
+    roots = [os.path.realpath(folder) for folder in folders]
+    kept = []
+    for job in jobs:
+        outputs = []
+        for target, size in job.outputs:
+            is_inside = target != PIPE and any(map(PurePath(os.path.realpath(target)).is_relative_to, roots))
+            if is_inside and _may_be_original(target, job.source, options):
+                cause = (
+                    "a file among the inputs has this name and may be an original, so it is left alone; "
+                    "move or delete it, or choose another output"
+                )
+                passed_over.append(Report(job.source, target, "failed", notes=(cause,)))
+            else:
+                outputs.append((target, size))
+        if outputs:
+            kept.append(Job(job.source, tuple(outputs)))
+    return kept
+
+
+def _may_be_original(target: str, source: str, options: FileOptions) -> bool:
+    if not os.path.isfile(target) or not os.path.getsize(target):
+        return False
+    if os.path.realpath(target) == os.path.realpath(source):
+        return False  # `Target.check` refuses this in plainer words.
+    if (expected := Receipt.for_source(source, target)) is None:
+        return True
+    if (receipt := Receipt.read(target)) and receipt.path == expected.path:
+        return False
+    from cudascale.video.existing import looks_made_from  # PyAV loads only when it is needed.
+
+    return not looks_made_from(source, target, options)
 
 
 def _with_any_size(path: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import threading
+from collections import Counter
 from typing import Any
 
 import click
@@ -13,7 +14,6 @@ from cudascale import devices
 from cudascale.cli.display import Display, Exit, complain
 from cudascale.errors import Error, InvalidTypeError, InvalidValueError
 
-_COLOURS = {"black": "#000000", "gray": "#808080", "grey": "#808080", "white": "#ffffff"}
 _NUMBER = r"\s*([0-9]+\.?[0-9]*)\s*"
 _EXAMPLES = """\b
 Examples:
@@ -39,19 +39,6 @@ def _parse_crop(text: str) -> tuple[float, ...]:
     raise ValueError(f"{text!r} is not a region; write LEFT,TOP,WIDTH,HEIGHT or WIDTHxHEIGHT+LEFT+TOP")
 
 
-def _parse_background(text: str) -> str | int | tuple[int, ...]:
-    plain = text.strip().lower()
-    if plain == "replicate":
-        return plain
-    if match := re.fullmatch("(?:#|0x)?([0-9a-f]{6})", _COLOURS.get(plain, plain)):
-        return tuple(bytes.fromhex(match[1]))
-    if re.fullmatch(r"[0-9]{1,3}((\s*,\s*[0-9]{1,3}){2})?", plain):
-        levels = tuple(map(int, plain.split(",")))
-        if max(levels) <= 255:
-            return levels if len(levels) == 3 else levels[0]
-    raise ValueError(f"{text!r} is not a colour; write 0 to 255, R,G,B, '#rrggbb', black, gray, white or replicate")
-
-
 def _parse_pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
@@ -59,8 +46,21 @@ def _parse_pair(text: str) -> tuple[str, str]:
     return key, value
 
 
+class _Command(click.Command):
+    """A command that refuses a second value for an option that takes one, where click would keep the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                raise click.UsageError(f"{option.opts[-1]} is given {count} times, but takes one value for all outputs")
+        return super().parse_args(ctx, args)
+
+
 # The names of filters and modes are spelt out, since loading their tables would double the time that --help takes.
-@click.command(epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.command(
+    cls=_Command, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+)
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @click.option(
     "-o",
@@ -77,7 +77,7 @@ def _parse_pair(text: str) -> tuple[str, str]:
     "--filter", metavar="NAME", help="bicubic (default), nearest, area, bilinear, mitchell, lanczos or spline36."
 )
 @click.option("--crop", type=_parse_crop, metavar="L,T,W,H", help="Keep this region of the picture as shown.")
-@click.option("--background", type=_parse_background, metavar="COLOUR", help="Of the bars: R,G,B, '#rrggbb', white...")
+@click.option("--background", metavar="COLOUR", help="Of the bars: R,G,B, '#rrggbb', white...")
 @click.option("--format", metavar="NAME", help="Pixel format, such as yuv420p10. Default: the source's.")
 @click.option("--linear", is_flag=True, help="Filter in linear light.")
 @click.option("--sdr", is_flag=True, help="Tone-map HDR to SDR.")
@@ -148,6 +148,9 @@ def _check_usage(inputs: tuple[str, ...], output: str | None, as_json: bool, opt
         raise click.UsageError("needs a size, such as -s 720p or -s 50%; -s 100% keeps it")
     if "scale_cuda" in options and options.keys() & {"size", "fit", "filter"}:
         raise click.UsageError("--scale-cuda sets the size and the filter, so leave out -s, --fit and --filter")
+    for key, count in Counter(key for key, _ in options.get("encoder_options", ())).items():
+        if count > 1:
+            raise click.UsageError(f"--encoder-option {key} is given {count} times, but takes one value")
     if output == "-" and as_json:
         raise click.UsageError("--json and -o - both need standard output; give only one")
     if output == "-" and sys.stdout.isatty():

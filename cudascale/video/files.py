@@ -34,7 +34,8 @@ def rescale(
     """
     started, name = time.perf_counter(), file_name("source", source)
     wanted = {
-        Target(file_name("target", target)): None if size is None else parse_size(size) for target, size in outputs
+        Target(file_name("target", target), name): None if size is None else parse_size(size)
+        for target, size in outputs
     }
     if options.scale_cuda is not None and any(wanted.values()):
         raise InvalidValueError("scale_cuda sets the size itself; give it or a size, not both")
@@ -63,7 +64,7 @@ def file_name(role: str, path: object) -> str:
 
 
 def _settle_early(source: str, target: Target, targets: list[Target], options: FileOptions) -> Report | None:
-    """The report for an output that is skipped or refused without a look inside the input."""
+    """The report for an output that is skipped or refused before any work starts."""
     try:
         target.check(source)
         if any(target.is_same_as(other) for other in targets[: targets.index(target)]):
@@ -71,12 +72,23 @@ def _settle_early(source: str, target: Target, targets: list[Target], options: F
         if not options.dry_run:
             target.remove_leftover()
         if target.exists and options.skip_existing:
+            _check_complete(source, target, options)
             return Report(source, target.name, "skipped", notes=("the output exists",))
         if target.exists and not options.overwrite:
             raise FileError("the output exists; replace it with -y (--overwrite), or pass over it with --skip-existing")
     except FileError as error:
         return Report(source, target.name, "failed", notes=(str(error),))
     return None
+
+
+def _check_complete(source: str, target: Target, options: FileOptions) -> None:
+    """Passing over a short result would say that all is well, and the input might then be deleted."""
+    if target.is_up_to_date:
+        return
+    from cudascale.video.existing import find_fault  # PyAV loads only when it is needed.
+
+    if fault := find_fault(source, target.name, options):
+        raise FileError(f"{fault}; replace it with -y (--overwrite)")
 
 
 def scale_file(

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,8 +41,7 @@ def return_freed_memory() -> None:
 
 
 def cores() -> int:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(count // max(len(_calls), 1), 1)
+    return max(devices.cpu_count() // max(len(_calls), 1), 1)
 
 
 def decoder_threads(jobs: int) -> int:

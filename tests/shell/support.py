@@ -17,15 +17,17 @@ RATE = 25
 
 
 @cache
-def clip_bytes(container="mp4", frames=12, width=320, height=180):
-    """H.264 of a drifting texture, with sound."""
-    texture = np.random.default_rng(0).integers(96, 160, (height * 3 // 2, width), np.uint8)
+def clip_bytes(container="mp4", frames=12, width=320, height=180, seed=0, tone=0):
+    """H.264 of a drifting texture, with sound of `tone` hertz."""
+    texture = np.random.default_rng(seed).integers(96, 160, (height * 3 // 2, width), np.uint8)
     with av.open(data := BytesIO(), "w", format=container) as output:
         video = output.add_stream("libx264", RATE, {"preset": "ultrafast", "g": "25"}, width=width, height=height)
         audio = output.add_stream("aac", 8000, layout="mono")
         for index in range(frames):
             output.mux(video.encode(av.VideoFrame.from_ndarray(np.roll(texture, index, 1), "yuv420p")))
-            sound = av.AudioFrame.from_ndarray(np.zeros((1, 8000 // RATE), np.float32), "fltp", "mono")
+            seconds = index / RATE + np.arange(8000 // RATE) / 8000
+            samples = np.sin(2 * np.pi * tone * seconds[None]).astype(np.float32) / 4
+            sound = av.AudioFrame.from_ndarray(samples, "fltp", "mono")
             sound.sample_rate, sound.pts = 8000, index * sound.samples
             output.mux(audio.encode(sound))
         output.mux([*video.encode(None), *audio.encode(None)])

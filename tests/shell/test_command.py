@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from cudascale import devices
+from cudascale.cli.command import command as definition
 from cudascale.filters import FILTERS
 from cudascale.geometry import FITS
 from cudascale.video.options import CODEC_FAMILIES, DEINTERLACE_MODES, DROPPABLE
@@ -76,7 +77,7 @@ def test_an_existing_output_is_kept_unless_asked(command):
     Path("out.mp4").write_text("precious")
     status, _, (line,) = command("in.mp4 -o out.mp4 -s 50%")
     assert status == 1 and "-y" in line
-    assert command("in.mp4 -o out.mp4 -s 50% --skip-existing").status == 0
+    assert command("in.mp4 -o out.mp4 -s 50% --skip-existing").status == 1
     assert Path("out.mp4").read_text() == "precious"
     assert command("in.mp4 -o out.mp4 -s 50% -y").status == 0
     assert shape("out.mp4") == (12, 160, 90)
@@ -107,6 +108,8 @@ def test_damage_is_status_3_even_when_quiet(command):
         ("in.mp4 -o out.mp4 -s 50% --scale-cuda 64:64", 2, "leave out -s"),
         ("in.mp4 -o out.mp4 --scale-cuda 64x64", 2, "1280:-2"),
         ("in.mp4 -o - -s 50% --json", 2, "standard output"),
+        ("in.mp4 -o out.mp4 -s 50% --encoder-option g=5 --encoder-option g=9", 2, "g is given 2 times"),
+        ("in.mp4 -oa.mp4 --output=b.mp4 -s 50%", 2, "--output is given 2 times"),
         ("in.mp4 --doctor", 2, "take no files"),
         ("in.mp4 -o out.mp4 -s 161x90", 1, "162x90"),
         ("in.mp4 -o in.mp4 -s 50% -y", 1, "input"),
@@ -119,6 +122,15 @@ def test_a_mistake_gets_one_line(command, line, status, message):
     assert (outcome.status, outcome.out, len(outcome.lines)) == (status, "", 1)
     assert outcome.lines[0].startswith("cudascale: ") and message in outcome.lines[0]
     assert files() == ["in.mp4"] and Path("in.mp4").read_bytes() == clip_bytes("mp4")
+
+
+def test_only_flags_and_lists_may_be_repeated(command):
+    names = {option.opts[-1] for option in definition.params[1:] if not option.is_flag}
+    for name in names - {"--size", "--drop", "--encoder-option"}:
+        status, _, (line,) = command(f"in.mp4 {name} 1 {name} 1")
+        assert status == 2 and f"{name} is given 2 times" in line
+    lists = "--drop audio --drop metadata --encoder-option g=5 --encoder-option bf=0"
+    assert command(f"in.mp4 -o {{size}}.mp4 -s 50% -s 36p -qq {lists}").status == 0
 
 
 def test_a_gpu_that_would_sit_idle_is_mentioned(command, monkeypatch):

@@ -1,6 +1,7 @@
-"""Which files a run reads and writes. Planning opens none of them, so they are empty."""
+"""Which files a run reads and writes. Their names decide, so they are empty."""
 
 import os
+import socket
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,24 @@ def test_an_output_linked_to_another_input_is_refused():
     os.symlink("../in/b.mp4", "out/a.mp4")
     with pytest.raises(InvalidValueError, match=r"written over in/b\.mp4"):
         plan(["in"], "out", overwrite=True)
+
+
+def test_a_search_takes_only_regular_files():
+    touch("in/a.mp4")
+    os.symlink("a.mp4", "in/link.mp4")
+    os.mkfifo("in/fifo.ts")
+    os.symlink(os.devnull, "in/device.mp4")
+    os.symlink("gone.mp4", "in/dangling.mp4")
+    os.symlink("loop.mp4", "in/loop.mp4")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("in/socket.mp4")
+    jobs, reports = plan_jobs(["in"], "out/", ["720p"], FileOptions())
+    assert [job.source for job in jobs] == ["in/a.mp4", "in/link.mp4"]
+    assert {Path(report.source).stem: report.status for report in reports} == {
+        **dict.fromkeys(["fifo", "device", "socket"], "skipped"),
+        **dict.fromkeys(["dangling", "loop"], "failed"),
+    }
+    assert plan(["in/fifo.ts"], "out/") == {"in/fifo.ts": ["out/fifo.ts"]}
 
 
 def test_a_folder_with_no_videos_is_an_error():
