@@ -10,9 +10,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from cudascale.cpu import storing, vectors
+from cudascale.cpu import numba_internals, storing, vectors
 from cudascale.cpu.compiling import kernel
 from cudascale.cpu.pointwise import finish
 from cudascale.cpu.samples import decode, stored_type
@@ -53,7 +52,8 @@ def _sums(b: Builder, taps: ir.Value, terms: Terms, count: int, is_long: bool = 
 
     def sum_run(start: ir.Value, stop: ir.Value) -> list[ir.Value]:
         totals = [
-            cgutils.alloca_once_value(b, b.fmul(value, vectors.spread(b, weight))) for value, weight in terms(start)
+            numba_internals.alloca_once_value(b, b.fmul(value, vectors.spread(b, weight)))
+            for value, weight in terms(start)
         ]
         with vectors.loop(b, b.add(start, I64(1)), stop) as tap:
             for total, (value, weight) in zip(totals, terms(tap)):
@@ -63,7 +63,7 @@ def _sums(b: Builder, taps: ir.Value, terms: Terms, count: int, is_long: bool = 
     if not is_long:
         return sum_run(I64(0), taps)
     doubles = ir.VectorType(ir.DoubleType(), LANES)
-    totals = [cgutils.alloca_once_value(b, doubles(None)) for _ in range(count)]
+    totals = [numba_internals.alloca_once_value(b, doubles(None)) for _ in range(count)]
     with vectors.loop(b, I64(0), taps, _RUN) as start:
         for total, run in zip(totals, sum_run(start, vectors.smaller(b, b.add(start, I64(_RUN)), taps))):
             b.store(b.fadd(b.load(total), b.fpext(run, doubles)), total)
@@ -241,7 +241,7 @@ def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
                 vectors.fetch_ahead(b, b.add(at(b, row, taps, pitch), I64(line)))
             is_last = b.icmp_signed("<", left, I64(reach))
             with b.if_then(is_last, likely=False):  # The end of a row is read from a padded copy.
-                cgutils.memset(b, vectors.pointer(b, scratch), I64(reach), 0)
+                numba_internals.memset(b, vectors.pointer(b, scratch), I64(reach), 0)
                 vectors.copy_bytes(b, row, scratch, left)
             row, weight = b.select(is_last, scratch, row), read(b, at(b, weights, tap, 4), F32)
             windows = [read(b, at(b, row, part, advance), window) for part in range(4)]

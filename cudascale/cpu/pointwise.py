@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from cudascale.cpu import vectors
+from cudascale.cpu import numba_internals, vectors
 from cudascale.cpu.compiling import kernel
 from cudascale.cpu.driver import TILE_BYTES
 from cudascale.cpu.samples import bits_of
@@ -83,7 +82,7 @@ _load_bias = operation(vectors.quad)(_read_bias)
 @operation()
 def finish(b: Builder, sums: ir.Value, magic: ir.Value, gain: ir.Value, *bias: ir.Value) -> ir.Value:
     """The first steps on a quad: it snaps if there is a `magic`, then applies `gain` and the bias if there is one."""
-    result = cgutils.alloca_once_value(b, sums)
+    result = numba_internals.alloca_once_value(b, sums)
     with b.if_then(b.icmp_unsigned("!=", magic, I64(0))):
         magics = spread(b, vectors.float_from_bits(b, magic), sums.type.count)
         b.store(b.fsub(b.fadd(sums, magics), magics), result)

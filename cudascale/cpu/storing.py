@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
-from cudascale.cpu import vectors
+from cudascale.cpu import numba_internals, vectors
 from cudascale.cpu.compiling import kernel
 from cudascale.cpu.samples import encode, stored_type
 from cudascale.cpu.vectors import (
@@ -61,7 +60,7 @@ def write_block(b: Builder, *values: ir.Value) -> None:
 
 def _writable(b: Builder, kind: ir.VectorType, owned: ir.Value, count: ir.Value) -> ir.Value:
     """A mask of those of the first `count` lanes that are owned."""
-    marks = cgutils.alloca_once_value(b, vectors.spread(b, kind.element(1), kind.count))
+    marks = numba_internals.alloca_once_value(b, vectors.spread(b, kind.element(1), kind.count))
     with b.if_then(b.icmp_unsigned("!=", owned, I64(0))):
         b.store(read(b, owned, kind), marks)
     return b.and_(b.icmp_unsigned("!=", b.load(marks), kind(None)), vectors.first_lanes(b, count, kind.count))
@@ -139,7 +138,7 @@ def store_scattered(sample: str) -> Callable[..., None]:
         b: Builder, target: ir.Value, pitch: ir.Value, rows: ir.Value, source: ir.Value, *coding: ir.Value
     ) -> None:
         samples = b.trunc(encode(b, sample, read(b, source, FLOATS), *coding), stored)
-        with cgutils.for_range(b, rows) as loop:
+        with numba_internals.for_range(b, rows) as loop:
             write(b, at(b, target, loop.index, pitch), b.extract_element(samples, loop.index))
 
     def run(

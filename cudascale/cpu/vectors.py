@@ -6,15 +6,16 @@ checks them. Arithmetic is exactly as written: only `multiply_add` may fuse.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from llvmlite.ir import IRBuilder as Builder
 from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import models, register_model
+
+from cudascale.cpu import numba_internals
 
 LANES = 16
 VECTOR_BYTES = 4 * LANES
@@ -36,20 +37,7 @@ vector, quad = Floats(LANES), Floats(4 * LANES)
 
 def operation(result: types.Type | None = None) -> Callable[[Callable[..., Any]], Any]:
     """Makes `emit(builder, *values)` callable from Numba code. By default it returns the type of its first argument."""
-
-    def define(emit: Callable[..., Any]) -> Any:
-        def handle() -> None:
-            """Only Numba can call this."""
-
-        class Typing(AbstractTemplate):
-            def generic(self, arguments: Sequence[types.Type], _: object) -> Any:
-                return (result or arguments[0])(*map(types.unliteral, arguments))
-
-        infer_global(handle, typing_key=emit)(Typing)
-        lower_builtin(emit, types.VarArg(types.Any))(lambda _, b, __, values: emit(b, *values))
-        return handle
-
-    return define
+    return partial(numba_internals.define_operation, result=result)
 
 
 # What operations are built from.
@@ -57,7 +45,7 @@ def operation(result: types.Type | None = None) -> Callable[[Callable[..., Any]]
 
 def call(b: Builder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [value.type for value in values])
-    return b.call(cgutils.get_or_insert_function(b.module, kind, name), values)
+    return b.call(numba_internals.get_or_insert_function(b.module, kind, name), values)
 
 
 def at(b: Builder, address: ir.Value, index: ir.Value | int, size: ir.Value | int) -> ir.Value:
@@ -163,13 +151,13 @@ def fetch_ahead(b: Builder, address: ir.Value) -> None:
 
 
 def copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: ir.Value) -> None:
-    cgutils.raw_memcpy(b, pointer(b, target), pointer(b, source), count, 1)
+    numba_internals.raw_memcpy(b, pointer(b, target), pointer(b, source), count, 1)
 
 
 @contextmanager
 def loop(b: Builder, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
     """Yields the index of a loop that LLVM may not unroll: ours are short, and would pay more than they gain."""
-    with cgutils.for_range_slice(b, start, stop, I64(step)) as (index, _):
+    with numba_internals.for_range_slice(b, start, stop, I64(step)) as (index, _):
         yield index
         last = b.block
     # A loop's description must name itself first.

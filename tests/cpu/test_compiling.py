@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import runpy
 import subprocess
 import sys
 
@@ -9,7 +10,8 @@ import numba
 import pytest
 from numba.core import caching, registry
 
-from cudascale.cpu import compiling, driver
+import cudascale
+from cudascale.cpu import compiling, driver, numba_internals
 
 
 @pytest.fixture
@@ -82,3 +84,27 @@ for image in halves, halves[:, 1:]:  # Means of neighbours are all ties.
 def test_every_float16_on_a_processor_with_no_instruction_for_it_and_no_home_folder():
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "HOME": os.path.join(os.devnull, "missing")}
     subprocess.run([sys.executable, "-c", ON_A_PLAIN_PROCESSOR], env=environment, check=True)
+
+
+@pytest.mark.parametrize("name", ["caching.Cache._load_overload", "caching.Cache._index_key", "cgutils.memset"])
+def test_a_numba_that_lacks_a_private_name_is_refused(monkeypatch, name):
+    monkeypatch.delattr(f"numba.core.{name}")
+    with pytest.raises(cudascale.Error, match=f"Numba .* is not supported .*{name.rpartition('.')[2]}"):
+        runpy.run_path(numba_internals.__file__)
+
+
+def test_only_a_failure_of_the_disk_is_passed_over_in_saving(folder, monkeypatch):
+    monkeypatch.setattr(caching.CompileResultCacheImpl, "reduce", lambda *_, new_parameter: None)
+    with pytest.raises(TypeError, match="new_parameter"):
+        came_from_cache()
+
+
+def test_a_damaged_index_that_cannot_be_replaced(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError("No space left on device")
+
+    assert not came_from_cache()
+    (index,) = folder.rglob("*.nbi")
+    index.write_bytes(b"")
+    monkeypatch.setattr(caching.IndexDataCacheFile, "_open_for_write", refuse)
+    assert not came_from_cache()

@@ -62,7 +62,8 @@ def test_threads_that_share_a_scaler_do_not_share_scratch():
         assert np.array_equal(list(pool.map(scaler, images)), scaler(images))
 
 
-def test_the_picture_between_two_stages_is_never_held_whole():
+def test_the_picture_between_two_stages_is_never_held_whole(monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 1)
     frame, scaler = cudascale.Frame([noise((2000, 500, 4))], "rgba"), cudascale.Scaler(width=250)
     out = scaler(frame)
     scaler(frame, out=out)
@@ -71,7 +72,7 @@ def test_the_picture_between_two_stages_is_never_held_whole():
         new_thread.submit(scaler, frame, out=out).result()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert 0 < peak < frame.planes[0].size * 4 / 5 * threads.cores()
+    assert 0 < peak < frame.planes[0].size * 4 / 5
 
 
 def test_an_interrupt_waits_for_the_other_threads_and_drops_the_rest():
