@@ -12,6 +12,10 @@ from typing import Any
 
 from cudascale.errors import DeviceError, InvalidValueError
 
+# The oldest NVRTC that will do, from each compute capability up. The tensor-core kernel uses `__maxnreg__`, which came
+# in 12.4, and no older NVRTC than those listed knows the Blackwell cards.
+_OLDEST_NVRTC = {0: (12, 4), 100: (12, 8), 103: (12, 9), 120: (12, 8)}
+
 
 def parse(device: object) -> str:
     """Checks a device's name without starting CUDA. A torch.device prints as such a name."""
@@ -93,10 +97,24 @@ def cuda_problem() -> str | None:
     except Exception as error:  # A broken CUDA installation fails with many kinds of error.
         return f"CuPy or NVRTC does not load ({str(error).strip().partition('\n')[0]}); {fix}"
     try:
-        cuda.runtime.getDeviceCount()
+        count = cuda.runtime.getDeviceCount()
     except cuda.runtime.CUDARuntimeError as error:
         return f"no GPU answers ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, or to match CuPy to it, {fix}"
-    return None
+    return next(filter(None, map(nvrtc_problem, range(count))), None)
+
+
+def nvrtc_problem(gpu: int) -> str | None:
+    """Why the installed NVRTC cannot compile the kernels for this GPU, and what to do about it; None if it can."""
+    cuda = load_cupy().cuda
+    capability = int(cuda.Device(gpu).compute_capability)
+    major, minor = _OLDEST_NVRTC[max(first for first in _OLDEST_NVRTC if first <= capability)]
+    installed = cuda.nvrtc.getVersion()
+    if installed >= (major, minor):
+        return None
+    return (
+        f"NVRTC {installed[0]}.{installed[1]} is too old for GPU {gpu}, which needs {major}.{minor} or newer; "
+        f"run: {sys.executable} -m pip install 'cuda-toolkit[nvrtc,cudart]>={major}.{minor},<{major + 1}'"
+    )
 
 
 def writable_cache(variable: str, default: str) -> None:

@@ -82,7 +82,7 @@ def _dask() -> str:
 
 def _nvrtc() -> str:
     if devices.cuda_problem():
-        return "needs a GPU"
+        return "not in use; see the GPU line"
     return "{}.{}".format(*devices.load_cupy().cuda.nvrtc.getVersion())
 
 

@@ -13,7 +13,8 @@ import numpy as np
 from cudascale.arrays import out_of_memory
 from cudascale.cuda.tiling import Limits
 from cudascale.cuda.variant import Variant
-from cudascale.devices import load_cupy
+from cudascale.devices import load_cupy, nvrtc_problem
+from cudascale.errors import DeviceError
 
 
 @cache
@@ -40,6 +41,8 @@ def kernel(variant: Variant, device: int) -> Any:
 
 @cache
 def _compile(variant: Variant, device: int) -> Any:
+    if problem := nvrtc_problem(device):  # An array that is on a GPU already gets here without any choice of device.
+        raise DeviceError(f"cannot use cuda:{device}: {problem}")
     cupy = load_cupy()
     with cupy.cuda.Device(device):
         compiled = cupy.RawKernel(variant.source(), variant.entry, options=("--std=c++17",))

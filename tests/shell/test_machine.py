@@ -2,8 +2,13 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
-from cudascale import devices
+import pytest
+
+from cudascale import DeviceError, devices
+from cudascale.cuda import runtime
+from cudascale.cuda.variant import Variant
 from tests.shell.support import COMMAND, run_process, shape, write_clip
 
 SCALE = """
@@ -32,6 +37,57 @@ def test_the_doctor_prints_the_command_that_installs_cupy(command, monkeypatch):
     outcome = command("--doctor")
     assert outcome.status == 1 and findings(outcome)["Driver"] == "supports CUDA 12.8"
     assert f"{sys.executable} -m pip install cupy-cuda12x" in findings(outcome)["GPU"]
+
+
+def pretend_to_have(monkeypatch, nvrtc, *capabilities):
+    """A CUDA 12 driver, and a CuPy that finds this NVRTC and GPUs of these compute capabilities."""
+    cuda = SimpleNamespace(
+        nvrtc=SimpleNamespace(getVersion=lambda: nvrtc),
+        runtime=SimpleNamespace(getDeviceCount=lambda: len(capabilities)),
+        Device=lambda number: SimpleNamespace(compute_capability=capabilities[number]),
+    )
+    monkeypatch.setattr(devices, "driver_version", lambda: 12080)
+    monkeypatch.setattr(devices, "cuda_extra", lambda: "cuda12")
+    monkeypatch.setattr(devices, "find_spec", lambda _: True)
+    monkeypatch.setattr(devices, "load_cupy", lambda: SimpleNamespace(cuda=cuda))
+    monkeypatch.setattr(devices, "cuda_problem", devices.cuda_problem.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    ("nvrtc", "capabilities", "needed"),
+    [
+        ((12, 1), ["86"], "12.4"),
+        ((12, 3), ["90"], "12.4"),
+        ((12, 6), ["100"], "12.8"),
+        ((12, 6), ["89", "120"], "12.8"),
+        ((12, 8), ["103"], "12.9"),
+    ],
+)
+def test_an_nvrtc_that_is_too_old_is_named_and_never_used(monkeypatch, nvrtc, capabilities, needed):
+    pretend_to_have(monkeypatch, nvrtc, *capabilities)
+    words = f"NVRTC 12.{nvrtc[1]} is too old.*pip install 'cuda-toolkit.*>={needed},<13'"
+    assert devices.resolve("auto") == "cpu"
+    with pytest.raises(DeviceError, match=words):
+        devices.resolve("cuda")
+    with pytest.raises(DeviceError, match=words):  # as for an array that is on the GPU already
+        runtime.kernel(Variant("pack", ()), len(capabilities) - 1)
+
+
+def test_the_doctor_and_the_command_say_that_nvrtc_is_too_old(command, monkeypatch):
+    pretend_to_have(monkeypatch, (12, 1), "86")
+    outcome = command("--doctor")
+    assert outcome.status == 1 and "NVRTC 12.1 is too old" in findings(outcome)["GPU"]
+    write_clip("in.mp4")
+    outcome = command("in.mp4 -o out.mp4 -s 50%")
+    assert outcome.status == 0 and "using the CPU: NVRTC 12.1 is too old" in "".join(outcome.lines)
+
+
+@pytest.mark.parametrize(
+    ("nvrtc", "capability"), [((12, 4), "61"), ((12, 4), "90"), ((12, 8), "120"), ((13, 0), "103")]
+)
+def test_an_nvrtc_that_is_new_enough(monkeypatch, nvrtc, capability):
+    pretend_to_have(monkeypatch, nvrtc, capability)
+    assert devices.cuda_problem() is None
 
 
 def cache_entries():
