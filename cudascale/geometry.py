@@ -16,6 +16,10 @@ ROTATIONS = {0: (False, False), 90: (True, False), 180: (True, True), 270: (Fals
 
 # A crop computed in floating point may overshoot a pixel boundary by this much without touching the next pixel.
 SLACK = 1e-7
+# A box that was clamped to the picture in float32 can still overhang it by rounding, which is 0.002 pixel a step on
+# the longest side. Up to this many pixels are trimmed off rather than refused.
+MAX_OVERHANG = 0.01
+MIN_CROP = 1e-3  # pixels
 
 Crop = tuple[float, float, float, float]
 
@@ -87,11 +91,7 @@ class Framing(NamedTuple):
 
     def place(self, width: int, height: int, crop: Crop | None, subsampling: tuple[int, int]) -> Placement:
         """Lays a source of this size, or its crop, into the result."""
-        left, top, crop_width, crop_height = crop or (0, 0, width, height)
-        if left + crop_width > width + SLACK or top + crop_height > height + SLACK or left >= width or top >= height:
-            raise InvalidValueError(
-                f"crop {crop} reaches outside the {width}x{height} picture; it is (left, top, width, height)"
-            )
+        left, top, crop_width, crop_height = _trimmed(crop, width, height) if crop else (0, 0, width, height)
         transposed = self.rotate in (90, 270)
         order = -1 if transposed else 1
         # From here on, pairs are in the order of the result's axes.
@@ -125,6 +125,17 @@ class Framing(NamedTuple):
         if self.height:
             return _nearest(width * self.height / height), self.height
         return _nearest(width), _nearest(height)
+
+
+def _trimmed(crop: Crop, width: int, height: int) -> Crop:
+    """The crop without what rounding left hanging over the right and bottom edges."""
+    left, top, crop_width, crop_height = crop
+    overhang = max(left + crop_width - width, top + crop_height - height)
+    if overhang > MAX_OVERHANG or min(width - left, height - top) < MIN_CROP - SLACK:
+        raise InvalidValueError(
+            f"crop {crop} reaches outside the {width}x{height} picture; it is (left, top, width, height)"
+        )
+    return left, top, min(crop_width, width - left), min(crop_height, height - top)
 
 
 def _nearest(side: float) -> int:

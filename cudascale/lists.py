@@ -12,7 +12,7 @@ from cudascale.arrays import CUPY, KINDS, TORCH, Kind, Meta
 from cudascale.cuda.ragged import Items, RaggedProgram
 from cudascale.cuda.tiling import MAX_BANDED_STEP
 from cudascale.formats import SAMPLE_BYTES
-from cudascale.geometry import MAX_PIXELS, MAX_SIDE, SLACK
+from cudascale.geometry import MAX_OVERHANG, MAX_PIXELS, MAX_SIDE, MIN_CROP, SLACK
 from cudascale.job import Job
 from cudascale.layout import Layout
 from cudascale.operands import Axes, Operand
@@ -55,7 +55,10 @@ def bind_list(options: Options, sources: Sequence[Any], crops: np.ndarray, out: 
     fine = (channels == model.c[0]) & (step == model.w[1]) & ((apart == model.c[1]) | (not model.interleaved))
     fine &= axes["n"][0] == 1 if "n" in axes else True
     fine &= (shape.min(axis=1) > 0) & (np.maximum(width, height) <= MAX_SIDE) & (width * height <= MAX_PIXELS)
-    fine &= (left + across <= width + SLACK) & (top + down <= height + SLACK) & ((address | pitch | apart) % size == 0)
+    fine &= (address | pitch | apart) % size == 0
+    fine &= np.maximum(left + across - width, top + down - height) <= MAX_OVERHANG
+    across, down = np.minimum(across, width - left), np.minimum(down, height - top)
+    fine &= np.minimum(across, down) >= MIN_CROP
     fine &= np.maximum(across, down) <= MAX_BANDED_STEP * min(framing.width, framing.height)
     below, above = address + np.minimum(reach, 0).sum(axis=1), address + np.maximum(reach, 0).sum(axis=1) + size
     if not (fine & ((above <= out_address + low) | (below >= out_address + high))).all():

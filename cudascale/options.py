@@ -17,12 +17,11 @@ from cudascale import devices, formats
 from cudascale.errors import InvalidTypeError, InvalidValueError, choose
 from cudascale.filters import EDGES, FILTERS, Filter
 from cudascale.formats import PixelFormat
-from cudascale.geometry import FITS, FLIPS, MAX_SIDE, ROTATIONS, SLACK, Crop, Framing, check_size
+from cudascale.geometry import FITS, FLIPS, MAX_OVERHANG, MAX_SIDE, MIN_CROP, ROTATIONS, Crop, Framing, check_size
 from cudascale.tags import Color, Tag
 
 LAYOUTS = ("hw", "hwc", "nhwc", "chw", "nchw", "nhw")
 TENSOR_TYPES = ("float32", "float16", "bfloat16", "uint8")
-_LEAST_CROP = 1e-3  # pixels
 _COLOR_NAMES = {"black": "#000000", "gray": "#808080", "grey": "#808080", "white": "#ffffff"}
 
 
@@ -167,7 +166,9 @@ def parse_tensor_options(
 
 def parse_crop(crop: Any) -> Crop:
     left, top, width, height = numbers("crop", crop, (4,))
-    if min(left, top) < -SLACK or min(width, height) < _LEAST_CROP:
+    width += min(left, 0)
+    height += min(top, 0)
+    if min(left, top) < -MAX_OVERHANG or min(width, height) < MIN_CROP:
         raise InvalidValueError(f"crop {crop} is empty or starts outside the picture; it is (left, top, width, height)")
     return max(left, 0), max(top, 0), width, height
 
@@ -183,7 +184,7 @@ def parse_crops(crops: Any) -> np.ndarray:
     crops = crops.tolist() if hasattr(crops, "tolist") else crops
     with suppress(TypeError, struct.error):  # Checking hundreds one by one would outlast scaling them.
         rows = as_rows(crops, 4, "d")
-        if {*map(len, crops)} == {4} and np.isfinite(rows).all() and (rows >= (0, 0, _LEAST_CROP, _LEAST_CROP)).all():
+        if {*map(len, crops)} == {4} and np.isfinite(rows).all() and (rows >= (0, 0, MIN_CROP, MIN_CROP)).all():
             return rows
     return np.array([(np.nan,) * 4 if crop is None else parse_crop(crop) for crop in crops]).reshape(-1, 4)
 

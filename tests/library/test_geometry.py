@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import cudascale
+from tests import reference
 from tests.library.support import (
     DTYPES,
     Guarded,
+    assert_within,
     check_array,
     check_frame,
     codes_of,
@@ -185,3 +187,33 @@ def test_a_written_colour_is_the_same_colour_at_every_depth(device, dtype, peak,
 def test_a_colour_does_not_fit_one_channel():
     with pytest.raises(cudascale.InvalidValueError, match="needs 3 or 4 channels"):
         cudascale.scale(noise((8, 16)), width=16, height=16, fit="pad", background="#3060c0")
+
+
+@pytest.mark.parametrize(("width", "height"), [(1920, 1080), (333, 77), (32768, 40)])
+def test_float32_boxes_clamped_to_the_picture(device, width, height):
+    image, rng, size = noise((height, width)), np.random.default_rng(0), np.float32([width, height])
+    first = (size * rng.uniform(0, 0.9, (60, 2))).astype(np.float32)
+    boxes = np.hstack([first, size - first])
+    assert (boxes[:, :2].astype(float) + boxes[:, 2:] > size + 1e-6).any()
+    trimmed = np.hstack([first, np.minimum(boxes[:, 2:], size - first.astype(float))])
+    sources, options = [put(image, device)] * len(boxes), {"width": 8, "height": 8}
+    result = get(cudascale.to_tensor(sources, crop=boxes, **options))
+    assert np.array_equal(result, get(cudascale.to_tensor(sources, crop=trimmed, **options)))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize(
+    ("crop", "trimmed"),
+    [((-0.005, -1e-5, 20.005, 10.00001), (0, 0, 20, 10)), ((10, 5, 30.005, 25.005), (10, 5, 30, 25))],
+)
+def test_an_overhang_from_rounding_is_trimmed_and_nothing_outside_is_read(device, crop, trimmed, count):
+    image, options = noise((30, 40), "float32"), {"width": 16, "height": 12}
+    surrounded = put(np.pad(image, 8, constant_values=np.nan), device)[8:-8, 8:-8]
+    result = get(cudascale.to_tensor([surrounded] * count, crop=[crop] * count, **options))
+    assert_within(result[-1], reference.to_tensor(image, crop=trimmed, **options), 1e-3)
+
+
+@pytest.mark.parametrize("crop", [(-0.02, 0, 5, 5), (35, 0, 5.02, 5), (0, 30 - 1e-9, 5, 0.005), (-0.005, 0, 0.005, 5)])
+def test_a_crop_that_is_truly_outside_is_refused(device, crop):
+    with pytest.raises(cudascale.InvalidValueError, match="outside"):
+        cudascale.to_tensor([put(noise((30, 40)), device)] * 5, crop=[crop] * 5, width=8, height=8)
