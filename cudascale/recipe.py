@@ -123,7 +123,8 @@ def _levels(encoding: Encoding) -> tuple[Values, Values]:
     unit = 1 / 255 if pixel_format.is_float else 2.0 ** (pixel_format.depth - 8)
     if encoding.color.name("range") == "limited":
         span[:3], zero[:3] = 219 * unit, 16 * unit
-        if pixel_format.family == "yuv":
+        # ITU-T H.273 makes YCgCo from R, G and B codes that are already limited, so its chroma spans 219 too.
+        if pixel_format.family == "yuv" and encoding.color.name("matrix") != "ycgco":
             span[1:3] = 224 * unit
     if pixel_format.family == "yuv":
         zero[1:3] = 128 * unit

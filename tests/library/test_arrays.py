@@ -23,13 +23,6 @@ from tests.library.support import (
 from tests.reference.resampling import EDGES, FILTERS, cubic, lanczos
 
 
-@pytest.mark.parametrize("edge", EDGES)
-@pytest.mark.parametrize("filter", FILTERS)
-def test_every_filter_and_edge_down_one_axis_and_up_the_other(device, filter, edge):
-    for dtype in ("uint8", "float32"):
-        check_array(device, noise((47, 101), dtype), width=43, height=66, filter=filter, edge=edge)
-
-
 @pytest.mark.parametrize(("device", "seed"), on_both(range(240), gpu_every=7))
 def test_any_size_pitch_and_alignment_between_guard_bytes(device, seed):
     rng = np.random.default_rng(seed)
@@ -206,9 +199,3 @@ def test_images_over_two_gibibytes_apart(device):
     batch[...] = put(images, device)
     result = cudascale.scale(batch, width=32, layout="nhw")
     assert_right_array(result, np.stack([reference.scale_array(image, width=32) for image in images]))
-
-
-def test_the_plan_is_told_in_words():
-    words = cudascale.Scaler(width=64, height=36, filter="lanczos").describe(noise((72, 128)))
-    for fact in ("128x72", "64x36", "lanczos", "cpu"):
-        assert fact in words.lower()

@@ -24,7 +24,7 @@ from tests.reference import color
 from tests.reference.geometry import SITES
 
 SIZE = {"width": 59, "height": 53}
-ENCODINGS = list(itertools.product(color.LUMA_WEIGHTS, ["limited", "full"]))
+ENCODINGS = list(itertools.product(["bt601", "bt709", "bt2020"], ["limited", "full"]))
 HDR10 = {"matrix": "bt2020", "primaries": "bt2020", "transfer": "pq"}
 
 
@@ -49,6 +49,13 @@ def test_yuv_to_and_from_rgb_and_between_encodings(device, matrix, range):
 def test_the_codes_of_colour_bars(device, matrix, red, green, blue):
     codes = scaled_codes(device, flat_picture("rgb24", 3, 1, 255 * np.eye(3)), format="yuv444p", matrix=matrix)
     assert list(zip(*(plane[0] for plane in codes.values()))) == [red, green, blue]
+
+
+@pytest.mark.parametrize(("range", "red"), [("limited", [283, 293, 950]), ("full", [256, 256, 1023])])
+def test_ycgco_has_the_codes_that_zimg_gives(device, range, red):
+    picture = flat_picture("rgb24", 2, 2, (255, 0, 0))
+    codes = scaled_codes(device, picture, format="yuv444p10", matrix="ycgco", range=range)
+    assert [plane[0, 0] for plane in codes.values()] == red
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def _target(source, format, size, asked):
 def _signals(picture):
     signals = {}
     for name, codes in picture.codes.items():
-        zero, span = color.zero_and_span(name, picture.layout.depth, picture.range)
+        zero, span = color.zero_and_span(name, picture.layout.depth, picture.range, picture.matrix)
         signals[name] = (codes - zero) / span
     if picture.layout.family == "gray":
         signals["U"] = signals["V"] = np.zeros_like(signals["Y"])
@@ -173,7 +173,7 @@ def scale_picture(picture, *, format=None, background=0, linear=False, dither=No
     for name in layout.components:
         steps = layout.steps(name)
         signal = geometry.add_bars(grids[steps][name], None if replicate else bars[name], steps)
-        zero, span = color.zero_and_span(name, layout.depth, target.range)
+        zero, span = color.zero_and_span(name, layout.depth, target.range, target.matrix)
         codes[name] = zero + span * signal
     return replace(target, codes=codes)
 
