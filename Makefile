@@ -1,4 +1,4 @@
-# Every target sets up .venv by itself. To use an interpreter that already has the packages, and install nothing,
+# Every target installs what it needs. To use an interpreter that already has the packages, and install nothing,
 # name it: make test-gpu PYTHON=python3
 
 VENV_PYTHON := .venv/bin/python
@@ -10,7 +10,12 @@ needs = $(if $(filter $(VENV_PYTHON),$(PYTHON)),.venv/has-$(1))
 # The extra that fits this machine's NVIDIA driver; empty without one.
 CUDA_EXTRA = $(shell $(VENV_PYTHON) -c 'from cudascale.devices import cuda_extra; print(cuda_extra() or "")')
 
-.PHONY: demo test test-gpu sanitize bench lint
+# torch and JAX are gigabytes, so the targets that need them have an environment of their own.
+TORCH_VENV := build/torch-venv
+TORCH_PYTHON = $(if $(filter $(VENV_PYTHON),$(PYTHON)),$(TORCH_VENV)/bin/python,$(PYTHON))
+NEEDS_TORCH = $(if $(filter $(VENV_PYTHON),$(PYTHON)),$(TORCH_VENV)/has-test-torch)
+
+.PHONY: demo test test-torch test-gpu sanitize bench lint
 
 demo: $(call needs,cuda)
 	@$(PYTHON) -m examples.demo build/demo
@@ -18,8 +23,11 @@ demo: $(call needs,cuda)
 test: $(call needs,test)
 	$(PYTHON) -m pytest -q -n auto --dist worksteal $(ARGS)
 
-test-gpu: $(call needs,test)
-	CUDASCALE_REQUIRE_GPU=1 $(PYTHON) -m pytest -q -n logical --dist worksteal -m gpu $(ARGS)
+test-torch: $(NEEDS_TORCH)
+	CUDASCALE_REQUIRE_FRAMEWORKS=1 $(TORCH_PYTHON) -m pytest -q -m 'framework and not gpu' $(ARGS)
+
+test-gpu: $(NEEDS_TORCH)
+	CUDASCALE_REQUIRE_GPU=1 $(TORCH_PYTHON) -m pytest -q -n logical --dist worksteal -m gpu $(ARGS)
 
 sanitize: $(call needs,test)
 	for tool in memcheck racecheck; do \
@@ -57,6 +65,14 @@ lint: $(call needs,lint)
 
 .venv/has-test: .venv/has-base
 	$(PIP_INSTALL) '.[test,$(or $(CUDA_EXTRA),nvrtc)]'
+	@touch $@
+
+$(TORCH_VENV)/has-test-torch: .venv/has-base
+	$(VENV_PYTHON) -m venv $(TORCH_VENV)
+	@# torch pins a CUDA toolkit. Were a newer toolkit chosen first, pip would download ever older torches to fit it.
+	$(TORCH_PYTHON) -m pip install --quiet --disable-pip-version-check torch
+	$(TORCH_PYTHON) -m pip install --quiet --disable-pip-version-check \
+	    --editable '.[test-torch,$(or $(CUDA_EXTRA),nvrtc)]' $(if $(CUDA_EXTRA),'jax[$(CUDA_EXTRA)]')
 	@touch $@
 
 .venv/has-bench: .venv/has-base | .venv/has-cuda

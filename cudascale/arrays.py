@@ -84,6 +84,12 @@ class Kind:
         """The same memory as a NumPy or CuPy array."""
         return array
 
+    def refuse_gradient(self, array: Array) -> None:
+        """Raises if overwriting the array would leave its library computing gradients for values that are gone."""
+
+    def mark_written(self, array: Array) -> None:
+        """Tells the array's library that its memory is being written from outside."""
+
 
 class _CuPy(Kind):
     def address(self, array: Array) -> int:
@@ -142,11 +148,22 @@ class _Torch(Kind):
         # The public torch.cuda.current_stream takes as long as a whole launch.
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
 
+    def refuse_gradient(self, array: Array) -> None:
+        if array.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise InvalidValueError(
+                "cannot write into a tensor that requires a gradient; pass its detach(), or call under torch.no_grad()"
+            )
+
+    def mark_written(self, array: Array) -> None:
+        # Autograd compares versions to notice that a tensor which it saved for the backward pass has been changed.
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
     def leave_to_allocator(self, many: Sequence[Array], device: int, handle: int) -> list[Array]:
-        """Tells torch that its tensors are in use on its current stream, and returns the other arrays."""
+        """Tells torch's allocator that its memory is in use on the current stream, and returns the other arrays."""
         stream, others = _torch_stream(device, handle), []
         for array in many:
-            if KINDS.get(type(array)) is self:
+            # The allocator cannot protect memory that torch only wraps, as from DLPack. Such storage is not resizable.
+            if KINDS.get(type(array)) is self and array.untyped_storage().resizable():
                 array.record_stream(stream)
             else:
                 others.append(array)
@@ -214,6 +231,13 @@ def _import(value: Any, writable: bool) -> Array | None:
 
 def probe(array: Array) -> tuple[int, Hashable]:
     return KINDS[type(array)].probe(array)
+
+
+def begin_write(array: Array) -> None:
+    """Every write into a caller's array starts with this, since we write by address, unseen by its library."""
+    kind = KINDS[type(array)]
+    kind.refuse_gradient(array)
+    kind.mark_written(array)
 
 
 def meta_of(array: Array) -> Meta:

@@ -37,6 +37,7 @@ def fill_border(array: Any, border: Any, value: Any = 0, *, layout: str | None =
     if not meta.writable:
         raise InvalidValueError("the array is read-only; pass memory that can be written")
 
+    arrays.begin_write(adopted)
     with arrays.working_on(meta.kind, meta.device):
         names = axes.names + "".join(name for name in "nc" if name not in axes.names)
         pixels = meta.kind.native(adopted)[(..., *[None] * (4 - len(axes.names)))]

@@ -232,7 +232,10 @@ class Frame:
             raise InvalidTypeError(f"copy_from needs a Frame, not {type(other).__name__}")
         if any(getattr(self, name) != getattr(other, name) for name in ("format", "width", "height", "batch")):
             raise InvalidValueError(f"cannot copy {other} into {self}; use scale(..., out=) to change size or format")
-        self._require_writable()
+        self._begin_write()
+        self._take_samples(other)
+
+    def _take_samples(self, other: "Frame") -> None:
         for mine, theirs in zip(self.planes, other.planes, strict=True):
             arrays.copy(mine, theirs)
         if (
@@ -243,7 +246,7 @@ class Frame:
 
     def clear(self) -> None:
         """Sets every pixel to opaque black."""
-        self._require_writable()
+        self._begin_write()
         pixel_format = self.pixel_format
         levels = black(Encoding(pixel_format, self.color.assumed(pixel_format.family, self.width, self.height)))
         for component, level in zip(pixel_format.components, levels, strict=True):
@@ -261,11 +264,15 @@ class Frame:
             yield tuple(arrays.KINDS[type(plane)].native(plane) for plane in host.planes)
         finally:
             if host is not self:
-                self.copy_from(host)
+                self._take_samples(host)
+            for plane in self.planes:
+                arrays.KINDS[type(plane)].mark_written(plane)
 
-    def _require_writable(self) -> None:
+    def _begin_write(self) -> None:
         if not all(arrays.meta_of(plane).writable for plane in self.planes):
             raise InvalidValueError(f"{self} is read-only; bind writable memory, or allocate with Frame.empty")
+        for plane in self.planes:
+            arrays.begin_write(plane)
 
     def __getitem__(self, index: int | slice) -> Self:
         """One frame of a batch, or a part of it, sharing its memory."""

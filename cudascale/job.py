@@ -31,6 +31,7 @@ class Job:
         self.source, self._options, self._out = source, options, out
         self.kind, self.home = source.metas[0][:2]
         self.crop, self.is_given_out = options.crop, out is not None
+        self.writes_torch = out is not None and any(meta.kind is TORCH for meta in out.metas)
         self._blank: Frame | None = None  # a result without its planes
         if source.format and options.layout:
             raise InvalidValueError("layout applies to arrays; a frame's format already says how it is stored")

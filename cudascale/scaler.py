@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from cudascale import arrays
-from cudascale.arrays import HOST, KINDS
+from cudascale.arrays import HOST, KINDS, TORCH
 from cudascale.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
 from cudascale.formats import implies_full_range
 from cudascale.frame import Frame
@@ -113,6 +113,10 @@ class Scaler:
         ):
             raise InvalidValueError(f"out is {out.format.name}, which is full range; pass range='full'")
         borrowed = borrowed or (result.borrowed if isinstance(result, Frame) else result is not out)
+        if job.writes_torch:
+            for plane in _planes(result):
+                arrays.begin_write(plane)
+            borrowed = borrowed or job.kind is not TORCH  # torch's allocator is told only of calls on torch's stream.
         return Call(job, source, addresses, result, result_addresses, borrowed)
 
     def _run(self, call: Call, stream: Any) -> None:

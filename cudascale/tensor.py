@@ -95,8 +95,10 @@ class TensorScaler(Scaler):
         from cudascale.lists import bind_list
 
         if program := bind_list(options, sources, crops, out):
+            arrays.begin_write(out)
             target = (arrays.probe(out)[0],)
-            streams.run([program], (), target, kind, first.device, stream, (*sources, out), False, self._pinned)
+            borrowed = arrays.kind_of(out) is not kind
+            streams.run([program], (), target, kind, first.device, stream, (*sources, out), borrowed, self._pinned)
         return out if program else None
 
 

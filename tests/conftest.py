@@ -1,15 +1,30 @@
-"""Where tests run: a `device` fixture for both executors, and a `gpu` marker.
+"""Where tests run: a `device` fixture for both executors, a `gpu` marker, and `torch` and `jax` fixtures.
 
-Tests that need a GPU skip without one. With CUDASCALE_REQUIRE_GPU=1 they fail instead, so that a
-broken GPU machine cannot report success.
+A test skips if the machine lacks what it needs. So that a broken machine cannot report success, it fails instead:
+for a GPU, torch or JAX with CUDASCALE_REQUIRE_GPU=1, and for torch or JAX with CUDASCALE_REQUIRE_FRAMEWORKS=1.
 """
 
 import os
+from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 
 # JAX would otherwise take three quarters of a GPU that the test workers share.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def skip_or_fail(reason, *variables):
+    if any(os.environ.get(variable) == "1" for variable in variables):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"torch", "jax"} & set(item.fixturenames):
+            item.add_marker("framework")
 
 
 def pytest_runtest_setup(item):
@@ -18,11 +33,32 @@ def pytest_runtest_setup(item):
     from cudascale.devices import cuda_problem
 
     if problem := cuda_problem():
-        if os.environ.get("CUDASCALE_REQUIRE_GPU") == "1":
-            pytest.fail(problem, pytrace=False)
-        pytest.skip(problem)
+        skip_or_fail(problem, "CUDASCALE_REQUIRE_GPU")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+def import_framework(name):
+    if find_spec(name) is None:
+        reason = f"{name} is not installed; `make test-torch` and `make test-gpu` install it"
+        skip_or_fail(reason, "CUDASCALE_REQUIRE_GPU", "CUDASCALE_REQUIRE_FRAMEWORKS")
+    return import_module(name)
+
+
+@pytest.fixture
+def torch(request):
+    torch = import_framework("torch")
+    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+        skip_or_fail("this torch cannot use the GPU", "CUDASCALE_REQUIRE_GPU")
+    return torch
+
+
+@pytest.fixture
+def jax(request):
+    jax = import_framework("jax")
+    if request.node.get_closest_marker("gpu") and jax.default_backend() == "cpu":
+        skip_or_fail("this JAX cannot use the GPU", "CUDASCALE_REQUIRE_GPU")
+    return jax

@@ -68,6 +68,7 @@ def run(
     used = [program(source, target, stream, False) for program in programs]
     if kind is TORCH and handle == current and not borrowed:
         arrays = TORCH.leave_to_allocator(arrays, device, handle)
+        borrowed = bool(arrays)
     # Memory that is freed on the null stream is reused in order. Any other might be reused under the kernel.
     if handle or current or borrowed:
         keep_until_done((arrays, programs, used), handle, device, sum(array.nbytes for array in arrays))

@@ -34,19 +34,13 @@ class OnlyDLPack:
         return self._array.__dlpack_device__()
 
 
-@pytest.fixture
-def torch(device):
-    torch = pytest.importorskip("torch")
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("this torch was built without CUDA")
-    return torch
-
-
 def test_a_dlpack_array_is_read_and_written_in_place(device):
     source, out = put(IMAGE, device), put(np.zeros(EXACT.shape, np.uint8), device)
     result = cudascale.scale(OnlyDLPack(source), width=40)
     assert type(result) is type(source)
     assert_right_array(result, EXACT)
+    if device == "cpu" and np.lib.NumpyVersion(np.__version__) < "2.2.5":
+        pytest.skip("this NumPy takes all DLPack memory as read-only")
     cudascale.scale(source, width=40, out=OnlyDLPack(out))
     assert_right_array(out, EXACT)
 
@@ -87,10 +81,7 @@ def test_torch_tensors_in_torchs_own_types(device, torch, dtype, rounding):
         assert_within(result.float().cpu().numpy(), reference.to_tensor(IMAGE, width=40), 1e-3 + rounding)
 
 
-def test_a_jax_array_comes_back_as_numpy_or_cupy(device):
-    jax = pytest.importorskip("jax")
-    if device == "cuda" and jax.default_backend() == "cpu":
-        pytest.skip("this JAX was built without CUDA")
+def test_a_jax_array_comes_back_as_numpy_or_cupy(device, jax):
     result = cudascale.scale(jax.device_put(IMAGE, jax.devices("cpu" if device == "cpu" else "gpu")[0]), width=40)
     assert type(result) is type(put(IMAGE, device))
     assert_right_array(result, EXACT)
@@ -122,3 +113,9 @@ cudascale.scale(numpy.zeros((8, 8), "uint8"), width=4)
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_only_storage_that_torch_allocated_is_resizable(device, torch):
+    """This is how we tell whether torch's allocator can keep a tensor's memory for a kernel."""
+    assert torch.tensor(IMAGE, device=device)[1:].untyped_storage().resizable()
+    assert not torch.from_dlpack(put(IMAGE, device))[1:].untyped_storage().resizable()

@@ -24,8 +24,7 @@ def test_renormalize_matches_pillow(device, filter):
 
 
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic"])
-def test_renormalize_matches_torch(device, filter):
-    torch = pytest.importorskip("torch")
+def test_renormalize_matches_torch(device, filter, torch):
     image = noise((47, 101), "float32")
     for size in SIZES:
         theirs = torch.nn.functional.interpolate(

@@ -62,8 +62,7 @@ def test_one_items_out_may_not_be_anothers_source(device):
     assert np.array_equal(get(second), noise((4, 4), seed=1))
 
 
-def test_a_frame_follows_a_tensor_whose_storage_moves():
-    torch = pytest.importorskip("torch")
+def test_a_frame_follows_a_tensor_whose_storage_moves(torch):
     frame = Frame([torch.zeros((1024, 1024), dtype=torch.uint8)], "gray")
     frame.planes[0].share_memory_().fill_(200)
     assert cudascale.scale(frame, width=1).planes[0].item() == 200
@@ -83,8 +82,7 @@ def test_calls_that_run_ahead_on_a_side_stream_hold_bounded_memory():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("count", [None, 5])
-def test_a_warmed_call_can_be_captured_by_torch(count):
-    torch = pytest.importorskip("torch")
+def test_a_warmed_call_can_be_captured_by_torch(count, torch):
     image = torch.zeros((40, 50, 3), dtype=torch.uint8, device="cuda")
     source, shape = ([image] * count, (count, 3, 8, 8)) if count else (image, (3, 8, 8))
     out, graph = torch.zeros(shape, device="cuda"), torch.cuda.CUDAGraph()

@@ -1,6 +1,7 @@
 """On a GPU: streams, lifetimes, graphs, and memory at its limits."""
 
 import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,6 +14,7 @@ from tests.library.support import (
     OnlyCudaInterface,
     assert_right_array,
     assert_right_frame,
+    assert_within,
     frame_of,
     get,
     noise,
@@ -115,8 +117,7 @@ def test_threads_on_their_own_streams_share_a_cold_scaler(cupy):
             assert all(np.array_equal(result, results[0]) for result in results)
 
 
-def test_torchs_current_stream_is_used(cupy, stall):
-    torch = pytest.importorskip("torch")
+def test_torchs_current_stream_is_used(cupy, stall, torch):
     job = Job("uint8")
     source = torch.tensor(job.image, device="cuda")
     blank, stream = torch.zeros_like(source), torch.cuda.Stream()
@@ -130,6 +131,38 @@ def test_torchs_current_stream_is_used(cupy, stall):
     named = job.scaler(source, stream=stream)
     stream.synchronize()
     assert_right_array(named.cpu().numpy(), job.exact)
+
+
+@pytest.mark.parametrize("on_a_side_stream", [False, True])
+@pytest.mark.parametrize("count", [1, 4])
+def test_a_tensor_over_another_librarys_memory_dropped_just_after_the_call(cupy, stall, torch, count, on_a_side_stream):
+    image, pool = noise((120, 160, 3)), cupy.cuda.MemoryPool()
+    scaler = cudascale.TensorScaler(width=80, height=60)
+    stream = torch.cuda.Stream() if on_a_side_stream else torch.cuda.default_stream()
+    with cupy.cuda.Stream(non_blocking=True) as owner:
+        with cupy.cuda.using_allocator(pool.malloc):
+            source = torch.from_dlpack(put(image, "cuda"))
+        out = scaler([torch.zeros_like(source)] * count)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            stall(cupy.cuda.Stream.from_external(stream) if on_a_side_stream else cupy.cuda.Stream.null)
+            scaler([source] * count, out=out)
+        del source
+        assert pool.used_bytes() >= image.nbytes
+        with cupy.cuda.using_allocator(pool.malloc):
+            cupy.zeros(image.shape, np.uint8)
+        owner.synchronize()
+    torch.cuda.synchronize()
+    assert_within(out[-1].cpu().numpy(), reference.to_tensor(image, width=80, height=60), 1e-3)
+
+
+def test_torchs_own_memory_is_not_held_after_the_call(torch):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        source = torch.zeros((120, 160, 3), dtype=torch.uint8, device="cuda")
+        dropped = weakref.ref(source)
+        cudascale.scale(source, width=80)
+    del source
+    assert dropped() is None
 
 
 @pytest.mark.parametrize(("source", "target"), [("nv12", "nv12"), ("nv12", "rgb24"), ("gbrpf32", "gbrpf32")])

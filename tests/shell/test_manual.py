@@ -3,7 +3,6 @@
 import re
 import shlex
 import sys
-from importlib.util import find_spec
 
 import pytest
 
@@ -27,11 +26,13 @@ def command_lines():
         line for page in PAGES for block in blocks(page, "sh|bash") for line in block.replace("\\\n", "").split("\n")
     ]
     commands = {line.removeprefix(".venv/bin/").partition(" #")[0].strip() for line in lines}
-    return sorted(line for line in commands if line.startswith("cudascale ") and not NOT_RUN.search(line))
+    return sorted(line for line in commands if line.startswith("cudascale "))
 
 
-def marked(value, snippet, name):
-    return pytest.param(value, id=name, marks=[pytest.mark.gpu] if uses_gpu(snippet) else [])
+def marked(line):
+    if found := NOT_RUN.search(line):
+        return pytest.param(line, marks=pytest.mark.skip(reason=f"a line with {found[0]} is not run"))
+    return pytest.param(line, marks=[pytest.mark.gpu] if uses_gpu(line) else [])
 
 
 @pytest.fixture
@@ -40,23 +41,39 @@ def _media():
         write_clip(name)
 
 
-def run_page(page, has_gpu):
+def needs(block):
+    """What a Python block cannot run without: any of "gpu", "torch" and "jax"."""
+    frameworks = set(re.findall(r"^(?:import|from) (torch|jax)\b", block, re.MULTILINE))
+    return frameworks | {"gpu"} if uses_gpu(block) else frameworks
+
+
+def page_runs():
+    """A run of each page for each set of needs among its blocks, so that a block which cannot run shows as a skip."""
+    for page in PAGES:
+        for wanted in sorted({tuple(sorted(needs(block))) for block in blocks(page, "python")}):
+            marks = [pytest.mark.framework] if set(wanted) - {"gpu"} else []
+            if "gpu" not in wanted:
+                yield pytest.param(page, set(wanted), id="-".join([page.name, *wanted]), marks=marks)
+            # Plain blocks run on a GPU too, because device="auto" takes one.
+            if "gpu" in wanted or not wanted:
+                name = "-".join([page.name, *(wanted or ["auto"])])
+                yield pytest.param(page, set(wanted), id=name, marks=[*marks, pytest.mark.gpu])
+
+
+@pytest.mark.usefixtures("_media")
+@pytest.mark.parametrize(("page", "available"), list(page_runs()))
+def test_python_snippets(request, page, available):
+    for framework in available - {"gpu"}:
+        request.getfixturevalue(framework)
     namespace = {"__name__": "snippet"}
     for block in blocks(page, "python"):
-        frameworks = re.findall(r"^(?:import|from) (torch|jax)\b", block, re.MULTILINE)
         code = compile(block, page.name, "exec")
-        if all(map(find_spec, frameworks)) and (has_gpu or not uses_gpu(block)):
+        if needs(block) <= available:
             exec(code, namespace)
 
 
 @pytest.mark.usefixtures("_media")
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_snippets(page, device):
-    run_page(page, has_gpu=device == "cuda")
-
-
-@pytest.mark.usefixtures("_media")
-@pytest.mark.parametrize("line", [marked(line, line, line) for line in command_lines()])
+@pytest.mark.parametrize("line", [marked(line) for line in command_lines()])
 def test_command_lines(command, line):
     outcome = command("", *shlex.split(line)[1:])
     assert outcome.status == 0, outcome.lines
