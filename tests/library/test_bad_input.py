@@ -15,7 +15,7 @@ NV12 = Frame([LUMA, CHROMA], "nv12")
 SIZE = {"width": 15, "height": 10}
 
 
-def refused(call, *arguments, saying="", **options):
+def refused(call, *arguments, saying, **options):
     with pytest.raises(cudascale.Error, match=f"(?i){saying}") as caught:
         call(*arguments, **options)
     assert isinstance(caught.value, ValueError | TypeError)
@@ -44,7 +44,7 @@ def refused(call, *arguments, saying="", **options):
 def test_a_bad_option_is_named_and_out_is_untouched(device, name, value):
     out = put(np.full((10, 15, 3), 7, np.uint8), device)
     options = SIZE | {"fit": "pad", name: value}
-    refused(scale, put(IMAGE, device), out=out, saying=f"{name}|{value}", **options)
+    refused(scale, put(IMAGE, device), out=out, saying=f"{name}|{value}x10", **options)
     assert (get(out) == 7).all()
 
 
@@ -82,7 +82,9 @@ def test_an_unknown_option():
 
 @pytest.mark.parametrize("options", [{"radius": 0}, {"radius": NAN}, {"b": NAN}, {"c": INF}])
 def test_bad_filter_parameters(options):
-    refused(cudascale.Lanczos if "radius" in options else cudascale.Bicubic, **options)
+    refused(
+        cudascale.Lanczos if "radius" in options else cudascale.Bicubic, saying=f"needs {min(options)} from", **options
+    )
 
 
 @pytest.mark.parametrize(
@@ -136,19 +138,19 @@ def test_planes_that_do_not_fit_their_format(planes, format):
 
 
 @pytest.mark.parametrize(
-    ("size", "options"),
+    ("size", "options", "saying"),
     [
-        (899, {}),
-        (900, {"offsets": (0, 601)}),
-        (900, {"offsets": (-1, 600)}),
-        (900, {"offsets": (0,)}),
-        (900, {"pitches": (29, 30)}),
-        (900, {"pitches": (32, 32)}),
-        (900, {"pitches": (2**62, 30)}),
+        (899, {}, "buffer has 899 bytes"),
+        (900, {"offsets": (0, 601)}, "ends at byte 901"),
+        (900, {"offsets": (-1, 600)}, "starts at byte -1"),
+        (900, {"offsets": (0,)}, "offsets needs a value for each"),
+        (900, {"pitches": (29, 30)}, "pitch cannot be 29"),
+        (900, {"pitches": (32, 32)}, "ends at byte 958"),
+        (900, {"pitches": (2**62, 30)}, "buffer has 900 bytes"),
     ],
 )
-def test_a_short_buffer_or_a_bad_offset_or_pitch(device, size, options):
-    refused(Frame.from_buffer, put(np.zeros(size, np.uint8), device), "nv12", 30, 20, **options)
+def test_a_short_buffer_or_a_bad_offset_or_pitch(device, size, options, saying):
+    refused(Frame.from_buffer, put(np.zeros(size, np.uint8), device), "nv12", 30, 20, saying=saying, **options)
 
 
 @pytest.mark.parametrize(
@@ -159,17 +161,19 @@ def test_an_out_of_the_wrong_shape_or_type_even_after_a_good_call(device, shape,
     scaler, source = cudascale.Scaler(**SIZE), put(IMAGE, device)
     scaler(source, out=put(np.zeros((10, 15, 3), np.uint8), device))
     out = put(np.zeros(shape, dtype), device)
-    refused(scaler, source, out=out, saying="out")
+    refused(scaler, source, out=out, saying="^out is .*, but the result is")
     assert not get(out).any()
 
 
 def test_an_out_of_the_wrong_kind_or_format():
-    refused(scale, NV12, out=Frame.empty("yuv420p", 15, 10), format="nv12", saying="out", **SIZE)
-    refused(scale, NV12, out=Frame.empty("nv12", 16, 10), saying="out", **SIZE)
-    refused(scale, NV12, out=np.zeros((10, 15), np.uint8), saying="out", **SIZE)
-    refused(scale, IMAGE, out=Frame.empty("nv12", 15, 10), saying="out", **SIZE)
-    refused(scale, [IMAGE, IMAGE], out=[np.zeros((10, 15, 3), np.uint8)], saying="out", **SIZE)
-    refused(to_tensor, IMAGE, out=np.zeros((10, 15, 3), np.float32), saying="out", **SIZE)
+    refused(
+        scale, NV12, out=Frame.empty("yuv420p", 15, 10), format="nv12", saying="^out is .*, but the result is", **SIZE
+    )
+    refused(scale, NV12, out=Frame.empty("nv12", 16, 10), saying="^out is .*, but the result is", **SIZE)
+    refused(scale, NV12, out=np.zeros((10, 15), np.uint8), saying="^out is .*, but the result is", **SIZE)
+    refused(scale, IMAGE, out=Frame.empty("nv12", 15, 10), saying="^out is .*, but the result is", **SIZE)
+    refused(scale, [IMAGE, IMAGE], out=[np.zeros((10, 15, 3), np.uint8)], saying="as many for out", **SIZE)
+    refused(to_tensor, IMAGE, out=np.zeros((10, 15, 3), np.float32), saying="^out is .*, but the result is", **SIZE)
 
 
 def test_a_read_only_destination():
@@ -222,16 +226,24 @@ def test_bad_tensor_options(options):
 
 
 def test_a_list_that_cannot_be_one_batch():
-    refused(to_tensor, [IMAGE, IMAGE[:10]], width=15)
-    refused(to_tensor, [], **SIZE)
+    refused(to_tensor, [IMAGE, IMAGE[:10]], width=15, saying="pass both width and height")
+    refused(to_tensor, [], saying="list is empty", **SIZE)
 
 
 @pytest.mark.parametrize(
-    ("border", "value"), [(-1, 0), ((1, 2, 3), 0), (1.5, 0), (10, "replicate"), (1, "wrap"), (1, 256)]
+    ("border", "value", "saying"),
+    [
+        (-1, 0, "negative"),
+        ((1, 2, 3), 0, "1 or 4 numbers"),
+        (1.5, 0, "whole number"),
+        (10, "replicate", "too wide"),
+        (1, "wrap", "not a colour"),
+        (1, 256, "does not fit uint8"),
+    ],
 )
-def test_a_bad_border(border, value):
+def test_a_bad_border(border, value, saying):
     image = IMAGE.copy()
-    refused(fill_border, image, border, value)
+    refused(fill_border, image, border, value, saying=saying)
     assert np.array_equal(image, IMAGE)
 
 

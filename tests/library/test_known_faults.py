@@ -4,6 +4,7 @@ import gc
 import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,6 +104,10 @@ def test_one_scaler_serves_many_threads(device):
     assert np.array_equal(results, wanted * 20)
 
 
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
 def test_a_thousand_dropped_scalers_leave_memory_level(device):
     def held_after_a_thousand(source):
         for index in range(1000):
@@ -110,7 +115,7 @@ def test_a_thousand_dropped_scalers_leave_memory_level(device):
         get(source)  # waits for the last kernel
         gc.collect()
         on_gpu = 0 if device == "cpu" else load_cupy().get_default_memory_pool().used_bytes()
-        return np.array([sys.getallocatedblocks(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, on_gpu])
+        return np.array([sys.getallocatedblocks(), resident_bytes(), on_gpu])
 
     # The first thousand fill the bounded caches.
     before, after = (held_after_a_thousand(put(noise((side, side)), device)) for side in (101, 102))

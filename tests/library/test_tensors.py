@@ -2,11 +2,13 @@
 
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import cudascale
+from cudascale.cpu import threads
 from cudascale.tensor import TensorScaler
 from tests import reference
 from tests.library.support import (
@@ -121,13 +123,16 @@ def test_a_pickled_tensor_scaler_writes_into_out_and_nowhere_else(device):
     out.assert_intact()
 
 
-def test_no_full_size_rgb_image_is_made():
+def test_no_full_size_rgb_image_is_made(monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 1)
     frame = cudascale.Frame([noise((2160, 3840)), noise((1080, 1920, 2))], "nv12")
     cudascale.to_tensor(frame, **SIZE)
-    tracemalloc.start()
-    try:
-        cudascale.to_tensor(frame, **SIZE)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 2160 * 3840
+    # A thread keeps its scratch between calls, so only a new one shows how much a call takes.
+    with ThreadPoolExecutor(1) as new_thread:
+        tracemalloc.start()
+        try:
+            new_thread.submit(cudascale.to_tensor, frame, **SIZE).result()
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert 100_000 < peak < 2160 * 3840
