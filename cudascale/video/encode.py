@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -10,24 +11,30 @@ from functools import cache
 
 import av
 from av.codec.context import Flags
+from av.filter import Graph
 from av.video.frame import PictureType
 
 from cudascale.formats import PixelFormat
 from cudascale.tags import UNSPECIFIED, Color
 from cudascale.video import logs
 from cudascale.video.bitstream import with_captions
-from cudascale.video.codecs import Encoder
+from cudascale.video.codecs import Encoder, Setup
 from cudascale.video.options import PRESETS, FileOptions
-from cudascale.video.pictures import Findings, Picture
+from cudascale.video.pictures import Picture
 from cudascale.video.probe import CODEC_TAGS, Hdr10
 from cudascale.video.report import FileError
 
 KEYFRAME_INTERVAL = 250
+# MPEG-4's header says whether more than one thread wrote the stream, so trials and segments all use several.
+FEWEST_THREADS = 2
 # Settings that describe the stream as a whole, which a fresh encoder at a join would break.
 _WHOLE_STREAM = re.compile(r"\b(g|keyint|maxrate|bufsize|pass|stats|intra-refresh|zones|qpfile)\b|vbv-|pass[12]")
-_PRORES_PROFILES = {"apco": "proxy", "apcs": "lt", "apcn": "standard", "apch": "hq", "ap4h": "4444", "ap4x": "4444xq"}
 _MEMORY_BY_PRESET = dict.fromkeys(PRESETS[:3], 0.7) | dict.fromkeys(PRESETS[3:5], 1.0)
 _GENEROUS_BITS_PER_PIXEL = 0.3
+# No encoder reorders more frames than this.
+_LONGEST_REORDERING = 32
+# FFmpeg's AVFieldOrder.
+FIELD_ORDERS = {None: 1, "tff": 2, "bff": 3}
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,17 @@ class Encoding:
     source_tag: str
     has_global_header: bool
     aligns_keyframes: bool
+    may_reorder: bool
+    field_order: str | None
+    """Either "tff" or "bff" if the result stays interlaced."""
     asked: FileOptions
+
+    @property
+    def codes_fields(self) -> bool:
+        """Whether the bitstream says that it is interlaced."""
+        if self.field_order is None or self.encoder.field_flags is None:
+            return False
+        return self.format.subsampling[1] == 1 or self.height % self.encoder.field_rows == 0
 
     @property
     def can_join(self) -> bool:
@@ -64,12 +81,16 @@ class Encoding:
         context = made
         context.width, context.height, context.pix_fmt = self.width, self.height, self.format.av_name
         context.time_base, context.sample_aspect_ratio = self.time_base, self.sample_aspect
-        context.framerate = min(self.rate, Fraction(240)) if self.encoder.codec == "av1" else self.rate
+        context.framerate = min(self.rate, Fraction(self.encoder.fastest_stated_rate or self.rate))
+        context.field_order = FIELD_ORDERS[self.field_order]
         for tag, name in CODEC_TAGS.items():
             setattr(context, name, UNSPECIFIED[tag] if (code := getattr(self.color, tag)) is None else code)
         context.flags |= Flags.frame_duration | (Flags.global_header if self.has_global_header else 0)
-        context.thread_type, context.thread_count = "AUTO", threads
-        context.options = dict(self._options(threads, context))
+        if self.encoder.needs_low_delay and not self.may_reorder:
+            context.flags |= Flags.low_delay
+        context.thread_type = "AUTO"
+        context.thread_count = 0 if self.encoder.has_own_threads else threads
+        context.options = dict(self._options(threads))
         # The first opening is a trial, and only settings that are not ours can go wrong in ways that need the log.
         listens = is_trial and (self.asked.encoder_options or not self.encoder.can_join)
         listener: AbstractContextManager[logs.Log] = logs.capture() if listens else nullcontext([])
@@ -85,40 +106,32 @@ class Encoding:
 
     def _why_it_fails(self, reason: str) -> str:
         name = self.encoder.name
-        if name.endswith("_nvenc"):
-            return (
-                f"{name} cannot start ({reason}); it needs a GPU with an NVENC engine for this codec and format, "
-                f"and the A100, H100 and H200 have none; use --codec {self.encoder.codec}"
-            )
-        given = [f"preset {self.asked.preset}"] * bool(self.asked.preset)
+        if self.encoder.needs:
+            return f"{name} cannot start ({reason}); it needs {self.encoder.needs}; use --codec {self.encoder.codec}"
+        given = [f"preset {self.asked.preset}"] if self.asked.preset else []
         given += [f"{key}={value}" for key, value in self.asked.encoder_options.items()]
         settings = f" with {', '.join(given)}" if given else ""
         return f"{name} cannot encode {self.width}x{self.height} {self.format.name}{settings} ({reason})"
 
-    def _options(self, threads: int, context: av.VideoCodecContext) -> dict[str, str]:
+    def _options(self, threads: int) -> dict[str, str]:
         encoder, given = self.encoder, {key: str(value) for key, value in self.asked.encoder_options.items()}
         names = _option_names(encoder.name) if given or not encoder.speed else frozenset()
-        for key in sorted(given.keys() - names):
-            near = difflib.get_close_matches(key, names, 3)
-            raise FileError(
-                f"{encoder.name} has no option {key!r}" + f"; did you mean {' or '.join(near)}?" * bool(near)
-            )
+        if unknown := sorted(given.keys() - names):
+            near = difflib.get_close_matches(unknown[0], names, 3)
+            hint = f"; did you mean {' or '.join(near)}?" if near else ""
+            raise FileError(f"{encoder.name} has no option {unknown[0]!r}{hint}")
         options = {"g": str(KEYFRAME_INTERVAL)} if encoder.quality else {}
         options |= encoder.options | self._quality(names, given) | self._speed(names)
-        parameters = self._hdr10() | (encoder.fixed_keyframes if self.aligns_keyframes else {})
-        if encoder.name == "libx265":
-            # Its banner names the thread count, which would make the segments' headers differ.
-            parameters |= {"log-level": "none", "info": "0", "pools": str(threads)}
-            context.thread_count = 0
-            if self.width <= 48:  # Its vector code for the tree writes past the end of rows this short.
-                parameters["cutree"] = "0"
-        elif encoder.name == "libsvtav1":
-            parameters |= {"lp": str(min(threads.bit_length(), 6))}
-        elif encoder.name == "prores_ks":
-            is_444, same = self.format.subsampling == (1, 1), _PRORES_PROFILES.get(self.source_tag, "")
-            options["profile"] = same if same and same.startswith("4444") == is_444 else "4444" if is_444 else "hq"
-        elif encoder.name == "ffv1" and min(self.width, self.height) >= 16 and not self.format.is_float:
-            options["level"] = "3"
+        if self.codes_fields and encoder.field_flags:
+            own = given.get("flags", "")
+            given["flags"] = encoder.field_flags + (own if own[:1] in "+-" else f"+{own}")
+        parameters = self._hdr10() | ({} if self.may_reorder else encoder.in_order)
+        if self.aligns_keyframes and encoder.fixed_keyframes:
+            interval = (options | given).get("g", str(KEYFRAME_INTERVAL))
+            options["g"] = interval
+            parameters |= {key: value.format(g=interval) for key, value in encoder.fixed_keyframes.items()}
+        if encoder.tune:
+            parameters |= encoder.tune(Setup(self.width, self.height, self.format, self.source_tag, threads))
         if not encoder.parameters:
             return options | parameters | given
         joined = [f"{key}={value}" for key, value in parameters.items()] + [given.pop(encoder.parameters, "")]
@@ -127,22 +140,20 @@ class Encoding:
     def _quality(self, names: frozenset[str], given: dict[str, str]) -> dict[str, str]:
         crf, bitrate, name = self.asked.crf, self.asked.bitrate, self.encoder.name
         if bitrate:
-            if self.encoder.codec in ("prores", "ffv1"):
+            if not self.encoder.has_bitrate:
                 raise FileError(f"{name} has no bitrate to set; leave out --bitrate, or use --codec h264")
             return {"b": str(bitrate)}
-        if self.encoder.quality:
-            option, default, maximum = self.encoder.quality
-            if crf is not None and crf > maximum:
-                raise FileError(f"crf is {crf:g}; {name} takes 0 to {maximum}")
-            return (
-                {}
-                if crf is None and given.keys() & {"b", "qp"}
-                else {option: f"{default if crf is None else crf:g}", "b": "0"}
-            )
+        if quality := self.encoder.quality:
+            if crf is not None and crf > quality.most:
+                raise FileError(f"crf is {crf:g}; {name} takes 0 to {quality.most}")
+            if crf is None and given.keys() & {"b", "qp"}:
+                return {}
+            return {quality.option: f"{quality.default if crf is None else quality.nearest(crf):g}", "b": "0"}
         if crf is not None and "crf" not in names:
             raise FileError(f"{name} has no crf to set; leave out --crf, or use --codec h264")
+        # With a crf this is a ceiling, which would otherwise be a very low one.
         generous = min(round(_GENEROUS_BITS_PER_PIXEL * self.width * self.height * self.rate) + 10**5, 2**31 - 1)
-        return {"b": str(generous)} if crf is None else {"crf": f"{crf:g}"}
+        return {"b": str(generous)} | ({} if crf is None else {"crf": f"{crf:g}"})
 
     def _speed(self, names: frozenset[str]) -> dict[str, str]:
         preset = self.asked.preset
@@ -160,7 +171,7 @@ class Encoding:
         parameters = {}
         if display := self.hdr10.display:
             numbers = [round(value * unit) for value, unit in zip(display, [50000] * 8 + [10000] * 2)]
-            values = [f"{float(value):.6f}" for value in display] if self.encoder.codec == "av1" else numbers
+            values = [f"{float(value):.6f}" for value in display] if self.encoder.hdr10_in_floats else numbers
             parameters[self.encoder.hdr10[0]] = "G({2},{3})B({4},{5})R({0},{1})WP({6},{7})L({9},{8})".format(*values)
         if light := self.hdr10.light:
             parameters[self.encoder.hdr10[1]] = "{},{}".format(*light)
@@ -174,28 +185,43 @@ def _option_names(encoder: str) -> frozenset[str]:
 
 
 class SegmentEncoder:
-    """Gives each packet its picture's duration and captions, which encoders do not pass on."""
+    """The encoder of one segment. It gives each packet its picture's duration and captions, which encoders drop."""
 
-    def __init__(self, encoding: Encoding, threads: int, header: bytes | None, findings: Findings) -> None:
-        self._encoding, self._findings = encoding, findings
+    def __init__(self, encoding: Encoding, threads: int, header: bytes | None, notes: dict[str, None]) -> None:
+        self._encoding, self._notes = encoding, notes
         self._context = encoding.open(threads)
         if self._context.extradata != header:
             raise FileError(f"{encoding.encoder.name} wrote different headers for one stream; try --jobs 1")
+        self._field_marker = _field_marker(encoding) if encoding.codes_fields else None
         self._inside: dict[int | None, tuple[int, bytes]] = {}
+        self._recent_durations = deque[int](maxlen=_LONGEST_REORDERING)
         self._last_pts: int | None = None
         self._lone_pts: int | None = None
 
     def encode(self, frame: av.VideoFrame, picture: Picture, time_base: Fraction) -> list[av.Packet]:
-        scale = 1 if time_base is self._encoding.time_base else time_base / self._encoding.time_base
-        pts = picture.pts if scale == 1 else round(picture.pts * scale)
-        frame.pts = self._last_pts = pts if self._last_pts is None else max(pts, self._last_pts + 1)
-        frame.duration = picture.duration if scale == 1 else max(round(picture.duration * scale), 1)
-        self._inside[frame.pts] = frame.duration, picture.captions
+        """The picture is timed in `time_base`."""
+        if self._field_marker:
+            self._field_marker.vpush(frame)
+            frame = self._field_marker.vpull()
+            frame.time_base = self._encoding.time_base
+        pts, end = picture.pts, picture.pts + picture.duration
+        if time_base is not self._encoding.time_base:
+            scale = time_base / self._encoding.time_base
+            pts, end = round(pts * scale), round(end * scale)
+        if self._last_pts is not None:
+            pts = max(pts, self._last_pts + 1)  # Rounding can bring two frames to one tick.
+        frame.pts = self._last_pts = pts
+        frame.duration = max(end - pts, 1)
+        self._inside[pts] = frame.duration, picture.captions
+        self._recent_durations.append(frame.duration)
         # MP4 takes a track's length from decoding times, which miss an uneven ending unless the last frame is a key.
-        usual = 1 / float(self._encoding.rate * self._encoding.time_base) if picture.is_last else 0
-        if usual and any(abs(duration - usual) > usual / 2 for duration, _ in self._inside.values()):
-            frame.pict_type, self._lone_pts = PictureType.I, frame.pts
+        if picture.is_last and self._ends_unevenly():
+            frame.pict_type, self._lone_pts = PictureType.I, pts
         return list(map(self._complete, self._context.encode(frame)))
+
+    def _ends_unevenly(self) -> bool:
+        usual = 1 / float(self._encoding.rate * self._encoding.time_base)
+        return any(abs(duration - usual) > usual / 2 for duration in self._recent_durations)
 
     def finish(self) -> Iterator[av.Packet]:
         # Two frames cannot have been reordered, and given so few, x265 leaves their decoding times unset.
@@ -211,5 +237,17 @@ class SegmentEncoder:
         if captions and encoder.keeps_captions:
             return with_captions(packet, encoder.codec, captions)
         if captions:
-            self._findings.notes[f"left out closed captions, which {encoder.name} cannot carry"] = None
+            self._notes[f"left out closed captions, which {encoder.name} cannot carry"] = None
         return packet
+
+
+def _field_marker(encoding: Encoding) -> Graph:
+    """Encoders take the field order from each frame, where only a filter can set it. It copies no pixels."""
+    graph, color = Graph(), encoding.color
+    picture = f"video_size={encoding.width}x{encoding.height}:pix_fmt={encoding.format.av_name}:time_base=1/1"
+    graph.link_nodes(
+        graph.add("buffer", f"{picture}:colorspace={color.matrix}:range={color.range}"),
+        graph.add("setfield", encoding.field_order),
+        graph.add("buffersink"),
+    ).configure()
+    return graph

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from itertools import cycle
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ from cudascale.video import machine
 from cudascale.video.binding import Binder
 from cudascale.video.canvas import Canvas
 from cudascale.video.decoder import Decoders
-from cudascale.video.encode import KEYFRAME_INTERVAL, SegmentEncoder
+from cudascale.video.encode import FEWEST_THREADS, KEYFRAME_INTERVAL, SegmentEncoder
 from cudascale.video.options import FileOptions
 from cudascale.video.output import Output
+from cudascale.video.pacing import Pacer
 from cudascale.video.pictures import Findings, Picture, Pictures
+from cudascale.video.rendition import Rendition
 from cudascale.video.segments import Lane, Segment, in_order
 from cudascale.video.source import Source
 from cudascale.video.startup import use_device
@@ -82,9 +85,11 @@ class _VideoWork:
         self._plane_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._encodings]
         largest = max(self._video.frame_bytes, 2 * sum(self._plane_bytes))
         self._group_size = min(max(_GROUP_BYTES // largest, 1), _MOST_IN_GROUP)
+        self._jobs = 1
 
     def lane(self, source: Source) -> Lane[Encoded]:
-        if not all(encoding.can_join for encoding in self._encodings):
+        can_join = all(rendition.can_join for rendition in self._renditions)
+        if not can_join:
             self._jobs = 1
         elif self._options.jobs:
             self._jobs = self._options.jobs
@@ -93,7 +98,9 @@ class _VideoWork:
             frames = source.seconds * self._video.rate if source.seconds else 10**9 * source.seekable
             memory = sum(size * each.bytes_per_pixel for size, each in zip(self._plane_bytes, self._encodings))
             self._jobs = machine.count_jobs(self._video, self._device, math.ceil(frames / KEYFRAME_INTERVAL), memory, 0)
-        should_cut = _is_cheap_join if self._jobs > 1 else None
+        # A cut is a keyframe, so a ladder's rungs are cut in the same places however many jobs make them.
+        is_ladder = self._encodings[0].aligns_keyframes and can_join and source.seekable
+        should_cut = _is_cheap_join if self._jobs > 1 or is_ladder else None
         return Lane(
             self._video,
             self._jobs,
@@ -116,19 +123,28 @@ class _VideoWork:
         # The rungs of a ladder divide the threads by their sizes.
         threads = (machine.encoder_threads(jobs * sum(self._plane_bytes) / size) for size in self._plane_bytes)
         encoders = [
-            SegmentEncoder(each.encoding, max(count, 2), each.extradata, self._findings)
+            SegmentEncoder(each.encoding, max(count, FEWEST_THREADS), each.header.extradata, each.notes)
             for each, count in zip(self._renditions, threads)
         ]
-        index, time_base = self._video.index, self._video.time_base
+        pacers = [
+            Pacer(each.grid, self._video.time_base, segment.start is None, each.notes) if each.grid else None
+            for each in self._renditions
+        ]
+        index = self._video.index
         for item in scaled:
             if item is None:
                 yield None
                 continue
             group, results = item
-            for output, encoder, frames in zip(self._outputs, encoders, results):
-                packets = []
-                for frame, picture in zip(frames, group):
+            for output, rendition, encoder, pacer, frames in zip(
+                self._outputs, self._renditions, encoders, pacers, results
+            ):
+                packets: list[av.Packet] = []
+                for count, (frame, picture, time_base) in enumerate(self._timed(rendition, pacer, frames, group)):
                     self._crew.check()
+                    if count and count % _MOST_IN_GROUP == 0:  # Repeats must not pile up in memory.
+                        yield Encoded(output, index, packets)
+                        packets = []
                     packets += encoder.encode(frame, picture, time_base)
                 yield Encoded(output, index, packets)
         for output, encoder in zip(self._outputs, encoders):
@@ -137,6 +153,19 @@ class _VideoWork:
                 self._crew.check()
                 packets.append(packet)
             yield Encoded(output, index, packets)
+
+    def _timed(
+        self, rendition: Rendition, pacer: Pacer | None, frames: list[av.VideoFrame], group: list[Picture]
+    ) -> Iterator[tuple[av.VideoFrame, Picture, Fraction]]:
+        """Each frame to be encoded, with its times and their time base."""
+        time_base, container = self._video.time_base, rendition.container
+        for frame, picture in zip(frames, group):
+            if pacer:
+                yield from ((frame, placed, rendition.encoding.time_base) for placed in pacer.place(picture))
+                continue
+            if container.tick and not picture.is_last and picture.duration * time_base < container.tick:
+                rendition.notes[f"moved frames apart that are closer than {container.label}'s clock can tell"] = None
+            yield frame, picture, time_base
 
     def _grouped(self, pictures: Iterable[Picture | None]) -> Iterator[list[Picture] | None]:
         group: list[Picture] = []
@@ -162,6 +191,7 @@ class _VideoWork:
             frames = [bind(picture.frame) for picture in group]
             for frame in frames:
                 self._note_changes(frame)
+            self._note_flags(group[0].frame)
             canvases, results = next(turns), []
             for number, rendition in enumerate(self._renditions):
                 if number not in canvases or not rendition.encoding.encoder.copies_frames:
@@ -173,6 +203,13 @@ class _VideoWork:
                 results.append(canvases[number].draw(list(zip(scalers, frames))))
             # The decoded frames have served, and a GPU's decoder is waiting to use them again.
             yield [picture._replace(frame=frame) for picture, frame in zip(group, results[0])], results
+
+    def _note_flags(self, frame: av.VideoFrame) -> None:
+        """Outputs are set up from the stream's header and first frame, and miss what only other frames say."""
+        if "stereo_3d" not in self._video.side_data and "STEREO3D" in frame.side_data:
+            self._findings.notes["left out the stereo layout"] = None
+        if self._options.deinterlace == "off" and frame.interlaced_frame and not self._video.is_interlaced:
+            self._findings.notes["left out the interlaced flag, because the video starts progressive"] = None
 
     def _note_changes(self, frame: Frame) -> None:
         first, now = self._video.format, frame.pixel_format

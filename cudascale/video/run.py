@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import replace
 
 import av
@@ -42,6 +43,7 @@ class Run:
         self._refusals: dict[Target, str] = {}
         self._findings = Findings()
         self._is_complete = False
+        self._frame_times: dict[int, list[float]] | None = None
 
     def work(self) -> None:
         with machine.sharing():
@@ -49,6 +51,7 @@ class Run:
             for target, size in self._wanted.items():
                 try:
                     self._outputs[target] = output = Output(source, target, size, self._options, self._is_ladder)
+                    self._fit_grids(source, output)
                     self._device.result()
                     self.crew.check()
                     if not self._options.dry_run:
@@ -59,6 +62,16 @@ class Run:
             if outputs and not self._options.dry_run:
                 transcode(source, outputs, self._options, self._device.result(), self.crew, self._findings)
             self._is_complete = True
+
+    def _fit_grids(self, source: Source, output: Output) -> None:
+        """An output that counts frames needs all their times to choose its rate. Only a file can be read twice."""
+        if not source.seekable or self._name == "-":
+            return
+        for rendition in output.renditions:
+            if rendition.grid:
+                if self._frame_times is None:
+                    self._frame_times = _read_frame_times(self._name, self.crew)
+                rendition.fit_grid(self._frame_times.get(rendition.video.index, []))
 
     def progress(self) -> Progress:
         output = max(list(self._outputs.values()), key=lambda each: each.frames, default=None)
@@ -107,7 +120,8 @@ class Run:
             device=device,
             encoder=encoding.encoder.name,
         )
-        notes = dict.fromkeys([*output.notes, *self._findings.notes])
+        late_notes = [note for rendition in output.renditions for note in rendition.notes]
+        notes = dict.fromkeys([*output.notes, *late_notes, *self._findings.notes])
         if self._options.dry_run:
             return replace(report, status="skipped", notes=("dry run", *notes))
         if not output.frames:
@@ -119,6 +133,23 @@ class Run:
         if damage:
             return replace(report, status="damaged", notes=(f"the input is damaged: {'; '.join(damage)}", *notes))
         return replace(report, status="done", notes=tuple(notes))
+
+
+def _read_frame_times(name: str, crew: Crew) -> dict[int, list[float]]:
+    """When each video stream's frames are shown, in seconds and in order. Nothing is decoded."""
+    with closing(Source(name, crew)) as source:
+        stamps: dict[int, set[int]] = {video.index: set() for video in source.videos}
+        for packet in source.packets():
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if packet.stream_index in stamps and stamp is not None and not packet.is_discard:
+                stamps[packet.stream_index].add(stamp)
+        times = {}
+        for video in source.videos:
+            ordered = sorted(stamps[video.index])
+            if video.is_interlaced:  # Its frames are even, and its packets may be single fields.
+                del ordered[1:]
+            times[video.index] = [float(stamp * video.tick) for stamp in ordered]
+        return times
 
 
 def explain(error: BaseException) -> str:
