@@ -3,12 +3,14 @@
 python -m benchmarks.accuracy --device cuda
 """
 
-import argparse
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 import cudascale
+from benchmarks.harness.row import Row
+from benchmarks.harness.run import make_parser, run
 from tests import reference
 from tests.library.support import codes_of, frame_of, noise_picture
 
@@ -52,14 +54,18 @@ def errors(device: str, format: str, tags: dict, options: dict, alphas: tuple | 
     return np.concatenate(found), top
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    device = parser.parse_args().device
-    print("| Work | Worst, in the result's codes | Worst, in 8-bit codes | Samples over 1 code |\n|---|---|---|---|")
+def rows(device: str) -> Iterator[Row]:
     for name, case in CASES.items():
         found, top = errors(device, *case)
-        print(f"| {name} | {found.max():.3g} | {found.max() * 255 / top:.2g} | {np.mean(found > 1):.4%} |", flush=True)
+        figures = {"In 8-bit codes": found.max() * 255 / top, "Samples over 1 code, %": 100 * np.mean(found > 1)}
+        yield Row(name, found.max(), "codes", figures=figures)
+
+
+def main() -> None:
+    parser = make_parser("accuracy", __doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    settings = parser.parse_args()
+    run(settings, lambda: {"accuracy": rows(settings.device)})
 
 
 if __name__ == "__main__":

@@ -3,14 +3,18 @@
 python -m benchmarks.scale_cuda_pixels
 """
 
-import argparse
 import subprocess
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
 
 import cudascale
+from benchmarks.harness import machine
+from benchmarks.harness.processes import FFMPEG_ON_CUDA, has_ffmpeg
+from benchmarks.harness.row import Row
+from benchmarks.harness.run import make_parser, run, skip
 from cudascale.video.scale_cuda import parse_scale_cuda
 
 WIDTH, HEIGHT = 960, 540
@@ -28,35 +32,44 @@ def make_luma() -> np.ndarray:
 
 
 def run_ffmpeg(picture: np.ndarray, options: str) -> np.ndarray:
-    command = (
-        f"ffmpeg -v error -init_hw_device cuda=g -filter_hw_device g -f rawvideo -pix_fmt nv12 -s {WIDTH}x{HEIGHT} "
+    arguments = (
+        f"-f rawvideo -pix_fmt nv12 -s {WIDTH}x{HEIGHT} "
         f"-i - -vf hwupload,scale_cuda={options},hwdownload,format=nv12 -f rawvideo -"
     )
-    done = subprocess.run(command.split(), input=picture.tobytes(), stdout=subprocess.PIPE, check=True)
+    done = subprocess.run(
+        [*FFMPEG_ON_CUDA, *arguments.split()], input=picture.tobytes(), stdout=subprocess.PIPE, check=True
+    )
     return np.frombuffer(done.stdout, np.uint8)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    device = parser.parse_args().device
+def rows(device: str) -> Iterator[Row]:
+    if problem := machine.gpu_problem():
+        skip(problem)
+    if not has_ffmpeg():
+        skip("scale_cuda needs FFmpeg on PATH")
     picture = np.concatenate([make_luma(), np.full((HEIGHT // 2, WIDTH), 128, np.uint8)])
     frame = cudascale.Frame.from_buffer(picture, "nv12", WIDTH, HEIGHT)
 
-    def compare(curve: str, direction: str) -> str:
+    def compare(curve: str, direction: str) -> Row:
         options = f"{SIZES[direction]}:interp_algo={curve}"
         width, height, _, chosen = parse_scale_cuda(options).resolve(WIDTH, HEIGHT, Fraction(1))
         ours = cudascale.scale(frame, width=width, height=height, filter=chosen, device=device).planes[0]
         theirs = run_ffmpeg(picture, options).reshape(height * 3 // 2, width)[:height]
         error = ours.astype(float) - theirs
         distance = np.abs(error)
-        shares = " | ".join(f"{np.mean(distance <= codes):.1%}" for codes in (0, 1))
-        return f"| `{curve}` | {direction} | {shares} | {distance.max():.0f} | {error.mean():+.2f} |"
+        shares = {"Equal, %": 100 * np.mean(distance == 0), "Within 1, %": 100 * np.mean(distance <= 1)}
+        return Row(f"`{curve}`, {direction}", distance.max(), "codes", figures=shares | {"Mean": error.mean()})
 
-    print("| `interp_algo` | Way | Equal | Within 1 | Worst | Mean |\n|---|---|---|---|---|---|")
     with ThreadPoolExecutor(8) as pool:
         for row in [pool.submit(compare, curve, direction) for curve in CURVES for direction in SIZES]:
-            print(row.result(), flush=True)
+            yield row.result()
+
+
+def main() -> None:
+    parser = make_parser("scale_cuda_pixels", __doc__)
+    parser.add_argument("--device", default="cuda")
+    settings = parser.parse_args()
+    run(settings, lambda: {"scale-cuda": rows(settings.device)})
 
 
 if __name__ == "__main__":

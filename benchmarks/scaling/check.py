@@ -8,9 +8,12 @@ import numpy as np
 from benchmarks.scaling.cases import NORMALISED, Case
 from benchmarks.scaling.workload import planes_of
 from tests import reference
+from tests.library.support import THROUGH_CURVE, assert_right_codes, assert_within, get
 from tests.reference import FORMATS, Picture
 
 WINDOW = 16  # checked pixels a side
+# One bound for every float result, wide enough for a float16 tensor once its normalisation is undone.
+FLOAT_BOUND = 1.5e-3
 BLOCK = 2  # the coarsest subsampling of any case; cuts fall on multiples of it
 
 
@@ -22,20 +25,14 @@ def is_right(case: Case, source: Any, out: Any) -> bool:
 
 def _cut(images: Any, index: int, spans: list[slice], planar: bool) -> Any:
     """A rectangle of one image on the host: an (H, W, C) array, or codes by component."""
-
-    def fetch(array: Any) -> np.ndarray:
-        return array if isinstance(array, np.ndarray) else array.get()
-
     across, down = spans
     if not hasattr(images, "planes"):
-        return (
-            fetch(images[index][:, down, across]).transpose(1, 2, 0) if planar else fetch(images[index][down, across])
-        )
+        return get(images[index][:, down, across]).transpose(1, 2, 0) if planar else get(images[index][down, across])
     layout, planes = FORMATS[images.format], []
     for plane, names in zip(images.planes, layout.planes, strict=True):
         steps = (1, 1) if layout.pairs_pixels else layout.steps(names[0])
         x, y = (slice(span.start // step, -(-span.stop // step)) for span, step in zip(spans, steps, strict=True))
-        planes.append(fetch(plane[index][y, x]))
+        planes.append(get(plane[index][y, x]))
     return reference.unpack(planes, layout)
 
 
@@ -70,11 +67,19 @@ def _window_is_right(case: Case, source: Any, out: Any, index: int, share: float
     through_curve = "linear" in case.extras or "transfer" in case.tags
 
     def agree(got: np.ndarray, exact: np.ndarray, top: int, steps: tuple[int, int] = (1, 1)) -> bool:
-        bound = 1 if top > 1 else 1e-3 + np.finfo(np.float16).eps / 2
-        errors = np.abs(got - (exact.clip(0, top).round() if top > 1 else exact))
-        for axis, (before, after), step in zip((1, 0), kept, steps, strict=True):
-            errors = errors.take(range(before // step, errors.shape[axis] - after // step), axis)
-        return bool(errors.max() <= (max(bound, top / 255) if through_curve else bound))
+        inner = tuple(
+            slice(before // step, length - after // step)
+            for (before, after), step, length in zip(kept[::-1], steps[::-1], got.shape)
+        )
+        try:
+            if top > 1:
+                # Giving a tolerance, here of one code, leaves out the test for bias, for which a window is too small.
+                assert_right_codes(got[inner], exact[inner], top, tolerance=THROUGH_CURVE if through_curve else 1 / top)
+            else:
+                assert_within(got[inner], exact[inner], THROUGH_CURVE if through_curve else FLOAT_BOUND)
+        except AssertionError:
+            return False
+        return True
 
     if case.is_tensor:
         mean, std = (np.array(options.pop(name, unset)) for name, unset in zip(NORMALISED, (0, 1), strict=True))

@@ -1,30 +1,22 @@
 """The CPU's sections. Threads are limited by running in processes that may use one core, or two."""
 
 import os
-import platform
-import re
 import statistics
 import subprocess
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
+from benchmarks.harness.row import Row, geometric_mean_row
+from benchmarks.harness.timing import Call, elapsed, fresh_process
 from benchmarks.scaling.cases import CPU_HEADLINE, UHD, Case, draw_cases
 from benchmarks.scaling.check import is_right
 from benchmarks.scaling.cpu_peers import PEERS
-from benchmarks.scaling.timing import Call, Row, elapsed, fresh_process, geometric_mean_row
 from benchmarks.scaling.workload import Workload
 
 ROUNDS = 5
 SWSCALES_KINDS = ("frame", "to rgb", "conversion")
-
-
-def machine() -> dict[str, str]:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    cores = len(os.sched_getaffinity(0))
-    return {"CPU": f"{model[1] if model else platform.machine()} ({cores} cores)", "Python": platform.python_version()}
 
 
 def medians(calls: dict[str, Call], clock: Callable[[], float] = time.perf_counter) -> dict[str, float]:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.harness.timing import Call
 from benchmarks.scaling.cases import Case
 from benchmarks.scaling.peers import SAME_WIDTH, planes_to_resize
-from benchmarks.scaling.timing import Call
-from benchmarks.scaling.workload import make_source, noise
-from cudascale.formats import lookup
+from benchmarks.scaling.workload import make_source, samples
 from tests.reference import FORMATS
 
 
 def swscale(case: Case, count: int) -> Call:
+    from av import VideoFormat
     from av.video.reformatter import VideoReformatter
 
     batch, reformatter = make_source(case, count, "cpu"), VideoReformatter()
     frames = [_with_aligned_rows(batch[index]) for index in range(count)]
-    format = lookup(case.extras.get("format", case.source)).av_name
+    format = VideoFormat(case.extras.get("format", case.source)).name
     options = {"format": format, "interpolation": SAME_WIDTH[case.filter].upper(), "threads": 1}
 
     def run() -> None:
@@ -34,7 +34,7 @@ def _with_aligned_rows(frame: Any) -> Any:
     """A PyAV frame from FFmpeg's own allocator, which is how swscale is fastest."""
     import av
 
-    copy = av.VideoFrame(frame.width, frame.height, lookup(frame.format).av_name)
+    copy = av.VideoFrame(frame.width, frame.height, frame.format)
     for plane, target in zip(frame.planes, copy.planes, strict=True):
         rows = plane.reshape(len(plane), -1).view(np.uint8)
         np.frombuffer(target, np.uint8).reshape(len(plane), -1)[:, : rows.shape[1]] = rows
@@ -59,7 +59,7 @@ def zimg(case: Case, count: int) -> Call | None:
     blank = vs.core.std.BlankClip(None, *case.size, format=planar(case.source), length=count, keep=True)
     frames = [blank.get_frame(0).copy() for _ in range(count)]
     for plane in (np.asarray(plane) for frame in frames for plane in frame):
-        plane[...] = noise(plane.shape, case.source, "cpu") / 2 ** FORMATS[case.source].shift
+        plane[...] = samples(plane.shape, case.source, "cpu") / 2 ** FORMATS[case.source].shift
     matrices = {
         key: "709"
         for key, name in [("matrix_in_s", case.source), ("matrix_s", target)]

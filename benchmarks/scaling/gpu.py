@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 
 import cudascale
+from benchmarks.harness import machine
+from benchmarks.harness.row import Row, geometric_mean_row
+from benchmarks.harness.timing import Call, elapsed, fresh_process
 from benchmarks.scaling import gpu_peers
 from benchmarks.scaling.cases import FLAGSHIP, HEADLINE, MODEL, P360, UHD, Case, draw_cases, draw_sizes
 from benchmarks.scaling.check import is_right
-from benchmarks.scaling.timing import Call, Row, elapsed, fresh_process, geometric_mean_row
-from benchmarks.scaling.workload import Workload, make_source, noise
-from cudascale.devices import gpu_name, load_cupy
+from benchmarks.scaling.workload import Workload, cupy, make_source, samples
 from tests import reference
 
 PEERS = [*gpu_peers.RESIZERS, "cvcuda", "scale_cuda"]
@@ -28,7 +29,7 @@ COMPILING_THREADS = min(16, os.cpu_count() or 1)
 
 
 def finish() -> None:
-    load_cupy().cuda.Device().synchronize()
+    cupy().cuda.Device().synchronize()
 
 
 def microseconds(calls: list[Call]) -> float:
@@ -46,13 +47,13 @@ def microseconds(calls: list[Call]) -> float:
 @cache
 def bandwidth() -> float:
     """Bytes read and written per microsecond by a copy within the GPU."""
-    source, target = (noise((1 << 29,), "uint8", "cuda") for _ in range(2))
+    source, target = (samples((1 << 29,), "uint8", "cuda") for _ in range(2))
     copy = partial(target.data.copy_from_device_async, source.data, source.nbytes)
     return 2 * source.nbytes / min(microseconds([copy]) for _ in range(3))
 
 
-def machine() -> dict[str, str]:
-    return {"GPU": gpu_name("cuda"), "copy bandwidth": f"{bandwidth() / 1e6:.2f} TB/s", "CuPy": load_cupy().__version__}
+def describe_machine() -> dict[str, str]:
+    return machine.describe() | {"copy bandwidth": f"{bandwidth() / 1e6:.2f} TB/s", "CuPy": cupy().__version__}
 
 
 def add_peer(row: Row, settings: Namespace, peer: str, frames: int, make: Callable[[], list[Call] | None]) -> None:
@@ -71,7 +72,7 @@ def compiled(cases: list[Case], settings: Namespace) -> list[Case]:
 
 
 def batched(case: Case, settings: Namespace, peers: dict[str, Callable]) -> Row:
-    load_cupy().get_default_memory_pool().free_all_blocks()
+    cupy().get_default_memory_pool().free_all_blocks()
     work = Workload(case, "cuda")
     row = Row(case.name, microseconds([work.run]) / work.count, floor=work.frame_bytes / bandwidth())
     row.right = is_right(case, work.source, work.out)
@@ -124,12 +125,12 @@ def crops(settings: Namespace) -> Iterator[Row]:
     """A training loader's batch: 256 photographs of different sizes, each with its own crop."""
     rng = np.random.default_rng(settings.seed)
     sizes = rng.integers(320, 641, (256, 2))
-    images = [noise((height, width, 3), "uint8", "cuda") for width, height in sizes.tolist()]
+    images = [samples((height, width, 3), "uint8", "cuda") for width, height in sizes.tolist()]
     extents = (sizes * rng.uniform(0.3, 1, (400, *sizes.shape))).astype(int)
     boxes = np.concatenate([rng.integers(0, sizes - extents + 1), extents], axis=2)
     draws = [list(map(tuple, draw)) for draw in boxes.tolist()]
     options = {"width": MODEL[0], "height": MODEL[1], "filter": "bilinear", "order": "hwc"}
-    out = load_cupy().zeros((256, *MODEL, 3), np.uint8)
+    out = cupy().zeros((256, *MODEL, 3), np.uint8)
 
     def ours(next_crops: Callable[[], list]) -> None:
         cudascale.to_tensor(images, crop=next_crops(), dtype="uint8", out=out, **options)
@@ -161,9 +162,9 @@ def host(settings: Namespace) -> Iterator[Row]:
         work = Workload(FLAGSHIP, "cpu", count, device="cuda")
         row = Row(f"{FLAGSHIP.name}, from NumPy, {count} a call", microseconds([work.run]) / count)
         row.right = is_right(FLAGSHIP, work.source, work.out)
-        copies = [partial(load_cupy().asarray(plane).set, plane) for plane in work.source.planes]
+        copies = [partial(cupy().asarray(plane).set, plane) for plane in work.source.planes]
         landings = [np.ones(plane.shape, plane.dtype) for plane in work.out.planes]
-        copies += [partial(load_cupy().asarray(plane).get, out=plane) for plane in landings]
+        copies += [partial(cupy().asarray(plane).get, out=plane) for plane in landings]
         row.peers["bare copies"] = microseconds(copies) / count
         yield row.judged("1.2 times the copies", row.value <= 1.2 * row.peers["bare copies"])
 
@@ -171,13 +172,13 @@ def host(settings: Namespace) -> Iterator[Row]:
 def scratch(settings: Namespace) -> Iterator[Row]:
     """What a first call on a new stream takes from the memory pool besides its output."""
     cases = [FLAGSHIP, replace(FLAGSHIP, extras={"linear": True}), replace(FLAGSHIP, to=(64, 36))]
-    pool = load_cupy().get_default_memory_pool()
+    pool = cupy().get_default_memory_pool()
     for case in compiled(cases, settings):
         work = Workload(case, "cuda", 64)
         finish()
         pool.free_all_blocks()
         before = pool.total_bytes()
-        with load_cupy().cuda.Stream():
+        with cupy().cuda.Stream():
             cudascale.Scaler(**case.options)(work.source, out=work.out)
             taken = pool.total_bytes() - before
             finish()

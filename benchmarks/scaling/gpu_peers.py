@@ -1,7 +1,6 @@
 """The GPU's antialiasing resizers. Each function gives the calls that process `count` frames, or None."""
 
 import re
-import shutil
 import subprocess
 import time
 from collections.abc import Callable
@@ -10,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.harness.processes import FFMPEG_ON_CUDA, has_ffmpeg
+from benchmarks.harness.timing import Call
 from benchmarks.scaling.cases import Case
 from benchmarks.scaling.peers import SAME_WIDTH, planes_to_resize
-from benchmarks.scaling.timing import Call
-from benchmarks.scaling.workload import noise
-from cudascale.devices import load_cupy
+from benchmarks.scaling.workload import cupy, samples
 
 
 def _interpolation(cvcuda: Any, filter: str) -> Any:
@@ -55,7 +54,7 @@ def _plane_by_plane(resizer: Callable, case: Case, count: int, calls: int = 1) -
     """`calls` splits the batch, down to a frame a call."""
     made = []
     for source, (width, height) in planes_to_resize(case, count, "cuda"):
-        out = load_cupy().empty((len(source), height, width, source.shape[3]), source.dtype)
+        out = cupy().empty((len(source), height, width, source.shape[3]), source.dtype)
         share = len(source) // calls
         made += [
             resizer(source[at : at + share], out[at : at + share], case.filter) for at in range(0, len(out), share)
@@ -75,10 +74,10 @@ def cvcuda_chain(case: Case, count: int) -> list[Call]:
     import cvcuda
 
     def empty(shape: tuple[int, ...], dtype: str, layout: str = "NHWC") -> Any:
-        return cvcuda.as_tensor(load_cupy().empty((count, *shape), dtype), layout)
+        return cvcuda.as_tensor(cupy().empty((count, *shape), dtype), layout)
 
     (width, height), small = case.size, case.to[::-1]
-    nv12 = cvcuda.as_tensor(noise((count, height * 3 // 2, width, 1), "uint8", "cuda"), "NHWC")
+    nv12 = cvcuda.as_tensor(samples((count, height * 3 // 2, width, 1), "uint8", "cuda"), "NHWC")
     rgb, resized, normalised = empty((height, width, 3), "uint8"), *(empty((*small, 3), "float32") for _ in range(2))
     halves, planar = empty((*small, 3), "float16"), empty((3, *small), "float16", "NCHW")
     mean, gain = [255 * value for value in case.extras["mean"]], [1 / (255 * value) for value in case.extras["std"]]
@@ -107,19 +106,19 @@ def cvcuda_crops(images: list, out: Any, filter: str, next_crops: Callable, wrap
 
 def scale_cuda(case: Case) -> float | None:
     """Microseconds a frame for FFmpeg's filter on frames that stay on the GPU. It has rgb0 but no rgb24."""
-    if case.extras or not shutil.which("ffmpeg"):
+    if case.extras or not has_ffmpeg():
         return None
     format = {"rgb24": "rgb0"}.get(case.source, case.source)
     curve = case.filter + (":param=0.5" if case.filter == "bicubic" else "")
     frames = "testsrc2=s={}x{},trim=end_frame=16".format(*case.size)
     scaler = "scale_cuda={}:{}".format(*case.to) + f":interp_algo={curve}"
     graph = f"{frames},format={format},hwupload,loop=-1:16,{scaler}"
-    return steady_frame_time(["-init_hw_device", "cuda=g", "-filter_hw_device", "g", "-filter_complex", graph])
+    return steady_frame_time(["-filter_complex", graph])
 
 
 def steady_frame_time(arguments: list[str]) -> float:
     """From FFmpeg's progress reports over half a second, once start-up is past and its launch queue is full."""
-    command = ["ffmpeg", "-v", "error", "-nostdin", "-progress", "pipe:1", "-stats_period", "0.1", *arguments]
+    command = [*FFMPEG_ON_CUDA, "-progress", "pipe:1", "-stats_period", "0.1", *arguments]
     command += ["-frames:v", "1000000", "-f", "null", "-"]
     first = None
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.scaling.cases import Case
-from benchmarks.scaling.workload import noise
+from benchmarks.scaling.workload import samples
 from tests.reference import FORMATS
 
 # A peer is given its own filter of the same width.
@@ -30,4 +30,4 @@ def planes_to_resize(case: Case, count: int, device: str) -> Iterator[tuple[Any,
         groups = [(steps.count(step), 1, step) for step in dict.fromkeys(steps)]
     for planes, channels, (across, down) in groups:
         shape = (count * planes, -(-case.size[1] // down), -(-case.size[0] // across), channels)
-        yield noise(shape, case.source, device), (-(-to[0] // across), -(-to[1] // down))
+        yield samples(shape, case.source, device), (-(-to[0] // across), -(-to[1] // down))

@@ -1,19 +1,15 @@
-"""One measured row, and the ways of measuring that both processors share."""
+"""One measured row, as every script prints it and stores it."""
 
-import multiprocessing
-import os
 import statistics
-import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
-
-Call = Callable[[], object]
 
 
 @dataclass
 class Row:
+    """One piece of work, with our figure for it and the peers' in the same unit."""
+
     name: str
     value: float
     unit: str = "µs"
@@ -24,6 +20,8 @@ class Row:
     met: bool | None = None
     peers: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, float] = field(default_factory=dict)
+    """Further columns, by their headings."""
 
     @property
     def lead(self) -> float | None:
@@ -36,6 +34,12 @@ class Row:
 
     def at_most(self, limit: float) -> "Row":
         return self.judged(f"{limit:.3g} {self.unit}", self.value <= limit)
+
+    def leading_by(self, times: float | None) -> "Row":
+        """Shows the lead over the fastest peer, and holds it to `times` if there is a target."""
+        if self.lead:
+            self.figures = {"Our lead": self.lead} | self.figures
+        return self.judged(f"{times} times", self.lead and self.lead >= times) if times else self
 
     def attempt(self, peer: str, work: Callable[..., Any], *arguments: Any) -> Any:
         """None for a peer that is absent or cannot do the job. One that fails is recorded."""
@@ -51,19 +55,10 @@ class Row:
         parts = [f"{self.name}: {self.value:.4g} {self.unit}", self.kernel, "" if self.right else "WRONG RESULT"]
         parts += [f"{self.floor / self.value:.0%} of the floor"] if self.floor else []
         parts += [f"{peer} {value:.4g}" for peer, value in self.peers.items()]
+        parts += [f"{heading} {value:.4g}" for heading, value in self.figures.items()]
         parts += [f"{peer} failed ({why})" for peer, why in self.failures.items()]
         parts += [f"MISSES {self.target}"] if self.met is False else []
         return "; ".join(filter(None, parts))
-
-
-def elapsed(call: Call, repeats: int = 1, finish: Call = lambda: None, clock: Callable = time.perf_counter) -> float:
-    """Microseconds for one call, Python included."""
-    finish()
-    start = clock()
-    for _ in range(repeats):
-        call()
-    finish()
-    return (clock() - start) * 1e6 / repeats
 
 
 def geometric_mean_row(name: str, leads: Iterable[float | None], target: float) -> list[Row]:
@@ -72,9 +67,3 @@ def geometric_mean_row(name: str, leads: Iterable[float | None], target: float) 
         return []
     mean = statistics.geometric_mean(known)
     return [Row(f"{name}, geometric mean of {len(known)}", mean, "times").judged(f"{target} times", mean >= target)]
-
-
-def fresh_process(prepare: Callable[..., object], *arguments: Any) -> ProcessPoolExecutor:
-    # The child inherits this. BLAS threads spin for a while after the reference's products, into the next timing.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), prepare, arguments)
