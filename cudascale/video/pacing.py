@@ -54,6 +54,8 @@ def choose_grid(
     if longest_hold is None:
         return None
     offsets = np.subtract(times, times[0]) if times else np.zeros(1)
+    if len(offsets) > 1 and np.all(np.round(np.diff(offsets) * float(rate)) == 2):
+        rate /= 2  # Some files state their rate in fields.
     for candidate in _candidate_rates(rate, encoder, is_filled=longest_hold == 1):
         ticks = np.floor(offsets * float(candidate) + _HALF)
         is_exact = np.abs(ticks / float(candidate) - offsets).max() <= _ROUNDING

@@ -13,6 +13,7 @@ from cudascale.video.codecs import find_encoder
 from cudascale.video.containers import CONTAINERS
 from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
+from cudascale.video.pacing import choose_grid
 from tests.video.media import add_sound, beep_time, clip, corners, filtered, frames, inspect, rgb
 from tests.video.test_picture import hdr_clip
 
@@ -234,6 +235,11 @@ def test_a_steady_clock_repeats_frames_and_says_so(tmp_path, halve, suffix, code
     pictures = shown(found.path)
     assert np.subtract(first_showings(pictures), pictures[0][0]) == pytest.approx(np.divide(UNEVEN, 1000), abs=0.0101)
     assert len(pictures) == 60 and "steady 50 a second" in found.notes and "moved uneven frames" in found.notes
+
+
+def test_a_rate_that_counts_fields_does_not_double_the_frames():
+    grid = choose_grid(Fraction(60), find_encoder("rawvideo"), CONTAINERS["y4m"], [0, 0.033, 0.067, 0.1])
+    assert grid.rate == 30
 
 
 def test_avi_holds_a_long_pause(tmp_path, halve):
