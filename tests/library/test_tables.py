@@ -11,6 +11,7 @@ from cudascale.filters import EDGES, FILTERS, Filter
 from cudascale.geometry import FITS
 from tests import reference
 from tests.library.support import (
+    THROUGH_CURVE,
     assert_right_array,
     assert_within,
     check_array,
@@ -75,7 +76,9 @@ def test_every_curve_to_and_from_light(device, transfer):
     tags = {"primaries": "bt2020"}
     decoded = converted(device, signal, tags | {"transfer": transfer}, transfer="linear", **tags)
     assert_within(decoded, light, 1e-6 + 1e-3 * light)
-    assert_within(converted(device, light, tags | {"transfer": "linear"}, transfer=transfer), signal, 2e-4)
+    # A logarithmic curve has a corner at black, which a table rounds off.
+    bound = THROUGH_CURVE if transfer in color.LOG_DECADES else 2e-4
+    assert_within(converted(device, light, tags | {"transfer": "linear"}, transfer=transfer), signal, bound)
 
 
 @pytest.mark.parametrize("primaries", PRIMARIES)
