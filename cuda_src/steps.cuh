@@ -98,7 +98,7 @@ struct Gain {
 };
 
 template <int MASK, int ALPHA>
-struct Weigh {
+struct Premultiply {
     static INLINE void apply(Pixel &v, Operands &) {
         UNROLL for (int slot = 0; slot < SLOTS; slot++) {
             if (MASK >> slot & 1) v[slot] *= v[ALPHA];
@@ -107,7 +107,7 @@ struct Weigh {
 };
 
 template <int MASK, int ALPHA, int GATE>
-struct Unweigh {
+struct Unpremultiply {
     static INLINE void apply(Pixel &v, Operands &operands) {
         const float threshold = operands.constant();
         const float factor = v[ALPHA] < threshold || v[GATE] < threshold ? 0 : __fdividef(1, v[ALPHA]);

@@ -12,7 +12,19 @@ from cudascale.color import MATRICES, TRANSFERS, Values, convertible
 from cudascale.errors import InvalidValueError
 from cudascale.formats import Component, PixelFormat
 from cudascale.options import Conversion, Rgb
-from cudascale.steps import ALPHA, CHROMA_ALPHA, COLOR, SLOTS, Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
+from cudascale.steps import (
+    ALPHA,
+    CHROMA_ALPHA,
+    COLOR,
+    SLOTS,
+    Affine,
+    Curve,
+    Gain,
+    Premultiply,
+    Snap,
+    Step,
+    Unpremultiply,
+)
 from cudascale.tags import Color
 
 
@@ -82,7 +94,7 @@ def make_recipe(source: Encoding, target: Encoding, conversion: Conversion) -> R
     if source.format.has_alpha or conversion.linear:
         between = _between(source.format, conversion.linear)
         before = [_decode(source), *(_to_light(source) if conversion.linear else ())]
-        before += [Weigh(COLOR, ALPHA)] * source.format.has_alpha
+        before += [Premultiply(COLOR, ALPHA)] * source.format.has_alpha
         before.append(Affine(np.eye(SLOTS, SLOTS + 1)[[0, 1, 2, ALPHA, ALPHA]]))
         resolve += _resolve_alpha(source, between, target.format, conversion)
     store = _encode(target, conversion)
@@ -235,10 +247,12 @@ def _resolve_alpha(
     if target.has_alpha:
         threshold = 1e-5 if target.is_float else 0.5 / target.peak
         if chroma_alpha == ALPHA:
-            yield Unweigh(COLOR, ALPHA, ALPHA, threshold)
+            yield Unpremultiply(COLOR, ALPHA, ALPHA, threshold)
         else:
-            yield Unweigh((0,), ALPHA, ALPHA, threshold)
-            yield Unweigh((1, 2), chroma_alpha, ALPHA if target.subsampling == (1, 1) else chroma_alpha, threshold)
+            yield Unpremultiply((0,), ALPHA, ALPHA, threshold)
+            yield Unpremultiply(
+                (1, 2), chroma_alpha, ALPHA if target.subsampling == (1, 1) else chroma_alpha, threshold
+            )
         return
     behind = _background(source, conversion)[:3]
     if conversion.linear:

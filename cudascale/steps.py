@@ -90,14 +90,14 @@ class Gain(NamedTuple):
     weights: tuple[float, ...] | None = None
 
 
-class Weigh(NamedTuple):
+class Premultiply(NamedTuple):
     """Multiplies `slots` by the slot `alpha`."""
 
     slots: tuple[int, ...]
     alpha: int
 
 
-class Unweigh(NamedTuple):
+class Unpremultiply(NamedTuple):
     """Divides `slots` by the slot `alpha`; they become zero where it or the slot `gate` is below `threshold`."""
 
     slots: tuple[int, ...]
@@ -106,7 +106,7 @@ class Unweigh(NamedTuple):
     threshold: float
 
 
-Step = Affine | Snap | Curve | Gain | Weigh | Unweigh
+Step = Affine | Snap | Curve | Gain | Premultiply | Unpremultiply
 
 
 def merged(steps: Iterable[Step]) -> tuple[Step, ...]:
@@ -131,7 +131,7 @@ def select(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[tuple[Step, .
                 matrix = matrix * [[row in live] for row in range(len(matrix))]
                 live = set(np.flatnonzero(matrix[:, :SLOTS].any(axis=0)).tolist())
                 kept.append(Affine(matrix))
-            case Curve(slots) | Weigh(slots) | Unweigh(slots):
+            case Curve(slots) | Premultiply(slots) | Unpremultiply(slots):
                 if slots := tuple(slot for slot in slots if slot in live):
                     live |= {getattr(step, name) for name in ("alpha", "gate") if hasattr(step, name)}
                     kept.append(step._replace(slots=slots))

@@ -10,7 +10,7 @@ from cudascale.cpu.driver import TILE_BYTES, Code
 from cudascale.cpu.filtering import STAGING_BYTES
 from cudascale.cpu.tables import Bias, Dither
 from cudascale.recipe import Output
-from cudascale.steps import COLOR, SLOTS, Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
+from cudascale.steps import COLOR, SLOTS, Affine, Curve, Gain, Premultiply, Snap, Step, Unpremultiply
 
 # Scratch starts with staging and then tiles: an `Affine` needs room for the slots both before and after it.
 TILES_END = STAGING_BYTES + 2 * SLOTS * TILE_BYTES
@@ -51,12 +51,12 @@ class Arithmetic:
                     factor = self._level(weights)
                     self._code.add(pointwise.curve(), tile=factor, table=table, floor=-math.inf)
                     self._multiply(COLOR, factor)
-                case Weigh(slots, alpha):
+                case Premultiply(slots, alpha):
                     self._multiply(slots, self._tile(alpha))
-                case Unweigh(slots, alpha, gate, threshold):
+                case Unpremultiply(slots, alpha, gate, threshold):
                     for slot in slots:
                         tiles = {"tile": self._tile(slot), "alpha": self._tile(alpha), "gate": self._tile(gate)}
-                        self._code.add(pointwise.unweigh(), **tiles, threshold=float(threshold))
+                        self._code.add(pointwise.unpremultiply(), **tiles, threshold=float(threshold))
         return [self._tile(slot) for slot in range(len(outputs))]
 
     def _affine(self, matrix: list[list[float]], dithers: Sequence[Dither | None]) -> None:

@@ -12,7 +12,7 @@ from cudascale.cpu import sources, tables
 from cudascale.cpu.sides import Fold, Side
 from cudascale.cpu.vectors import LANES
 from cudascale.plan import Pass, Stage
-from cudascale.steps import ALPHA, COLOR, SLOTS, Affine, Weigh, select
+from cudascale.steps import ALPHA, COLOR, SLOTS, Affine, Premultiply, select
 
 
 class Folded(NamedTuple):
@@ -58,7 +58,7 @@ def _levels(one: Pass, row: int) -> list[tuple[float, float]]:
     """
     slots = [one.components[row]]
     match select(one.steps, [row])[0]:
-        case Affine(matrix), Weigh(_, alpha), Affine(picked) if alpha == ALPHA:
+        case Affine(matrix), Premultiply(_, alpha), Affine(picked) if alpha == ALPHA:
             slots.append(ALPHA)
         case Affine(matrix), Affine(picked):
             pass

@@ -173,7 +173,7 @@ def weigh() -> Callable[..., None]:
 
 
 @kernel
-def unweigh() -> Callable[..., None]:
+def unpremultiply() -> Callable[..., None]:
     def run(
         scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, alpha: int, gate: int, threshold: int
     ) -> None:

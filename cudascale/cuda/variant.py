@@ -15,7 +15,7 @@ from cudascale.cuda.params import layout_checks
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.layout import Plane
 from cudascale.plan import Input
-from cudascale.steps import Affine, Curve, Gain, Snap, Step, Unweigh, Weigh
+from cudascale.steps import Affine, Curve, Gain, Premultiply, Snap, Step, Unpremultiply
 
 CUBIC_SHIFT = 19  # 16 cubics an octave stand for a look-up table on the GPU
 
@@ -140,8 +140,8 @@ def _step_types(program: Sequence[Step], numbers: Numbers) -> Iterator[str]:
                 numbers.tables.append(table)
                 numbers.constants.extend(weights or ())
                 yield f"Gain<{bool(weights):d}>"
-            case Weigh(_, alpha):
-                yield f"Weigh<{mask}, {alpha}>"
-            case Unweigh(_, alpha, gate, threshold):
+            case Premultiply(_, alpha):
+                yield f"Premultiply<{mask}, {alpha}>"
+            case Unpremultiply(_, alpha, gate, threshold):
                 numbers.constants.append(threshold)
-                yield f"Unweigh<{mask}, {alpha}, {gate}>"
+                yield f"Unpremultiply<{mask}, {alpha}, {gate}>"
