@@ -7,6 +7,8 @@ import av
 
 _START_CODE = re.compile(b"\0\0\1")
 _START_CODE_LOOKALIKE = re.compile(b"\0\0(?=[\0-\3])")
+_MPEG2_PICTURE = re.compile(b"\0\0\1\0(..)", re.DOTALL)
+_HEVC_WITHOUT_LEADING = 18, 20  # BLA_N_LP and IDR_N_LP
 _SELF_CONTAINED = ("prores", "dnxhd", "dvvideo", "v210", "ffv1")
 _MOST_PARAMETER_SETS = 64
 _H264_IDR, _H264_SEI, _H264_SEQUENCE, _HEVC_SEI = 5, 6, 7, 39
@@ -26,6 +28,8 @@ class EntryPoints:
         self._later_parameters: set[bytes] = set()
         self.possible = codec in ("h264", "hevc", "vp9", "av1", "mpeg2video", *_SELF_CONTAINED)
         """False once no later packet can be one."""
+        self.is_closed = True
+        """Whether the latest entry point is known to have no pictures that are shown before it."""
         self.sequence = b""
         """H.264's latest sequence parameters."""
 
@@ -42,6 +46,9 @@ class EntryPoints:
         if not is_key or self._codec in _SELF_CONTAINED:
             return is_key
         if self._codec == "mpeg2video":
+            # A picture header starts with ten bits that give its place in the GOP's display order.
+            header = _MPEG2_PICTURE.search(data)
+            self.is_closed = header is not None and int.from_bytes(header[1]) >> 6 == 0
             return b"\0\0\1\xb3" in bytes(data[:64])
         if self._codec == "vp9":  # Profile 3 has one more bit before "show existing" and "not a key".
             return not data[0] & (0b0110 if data[0] & 0x30 == 0x30 else 0b1100)
@@ -55,7 +62,9 @@ class EntryPoints:
                 self.sequence = content if kind == _H264_SEQUENCE else self.sequence
             elif self._codec == "hevc":
                 is_entry = 16 <= kind <= 21
+                self.is_closed = kind in _HEVC_WITHOUT_LEADING
             else:
+                self.is_closed = kind == _H264_IDR
                 is_entry |= kind == _H264_IDR or (kind == _H264_SEI and _recovers_at_once(bytes(unit)))
         self._later_parameters.update(unit for unit in parameters if unit not in self._extradata)
         self.possible = len(self._later_parameters) <= _MOST_PARAMETER_SETS

@@ -11,6 +11,7 @@ import av
 from cudascale.video.clock import exact
 from cudascale.video.decoder import MOST_PACKETS_ON_TRIAL, Decoder, Decoders
 from cudascale.video.deinterlace import Deinterlacer
+from cudascale.video.display_order import DisplayOrder
 from cudascale.video.probe import Video
 from cudascale.video.segments import OVERLAP, Segment
 
@@ -21,8 +22,6 @@ _NOT_CARRIED = {
 }
 # Others may send a hidden frame, or a mere repeat, as a packet of its own. So may these for a field.
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "av1", "mpeg2video", "prores", "ffv1")
-# A time that steps back by less is a stray, and is squeezed in. By more, the clock has restarted.
-_LONGEST_STRAY = Fraction(1, 2)
 
 
 class Picture(NamedTuple):
@@ -63,6 +62,7 @@ class Pictures:
         self._deinterlacer = Deinterlacer(deinterlace, threads)
         self._deinterlace = deinterlace
         self._awaited: set[int] = set()
+        self._order = DisplayOrder[Picture]()
         self._tried: list[av.Packet | None] = []
         self._first_pts: int | None = None
         self._packets_are_frames = self._video.codec in _ONE_FRAME_A_PACKET
@@ -87,14 +87,15 @@ class Pictures:
                 yield from self._progressive(
                     before, current._replace(duration=following.pts - current.pts), following.frame
                 )
-            is_next = self._segment.stop is not None and (following.frame.pts or 0) >= self._segment.stop
+            is_next = self._segment.stop is not None and following.pts >= self._segment.stop
             if is_last or (is_next and not is_interlaced):
                 break
             is_ours, is_last = bool(current) or self._segment.start is None or not is_interlaced, is_next
             before, current = current.frame if current and is_interlaced else None, following
         else:
             if current and is_ours:
-                yield from self._progressive(before, current._replace(is_last=True), None)
+                duration = max(current.duration, self._video.held_until - current.pts)
+                yield from self._progressive(before, current._replace(duration=duration, is_last=True), None)
 
     def _account_for_packets(self) -> None:
         """Decoders drop some damaged frames without an error."""
@@ -106,7 +107,7 @@ class Pictures:
             self._findings.notes["left out frames before the first keyframe, which cannot be decoded"] = None
         for pts in self._awaited if self._packets_are_frames else ():
             if first < pts and (stop is None or pts < stop):
-                self._fault(pts * self._video.subdivision)
+                self._fault(pts)
 
     def _progressive(
         self, before: av.VideoFrame | None, picture: Picture, after: av.VideoFrame | None
@@ -130,6 +131,18 @@ class Pictures:
 
     def _timed(self, decoder: Decoder) -> Iterator[Picture | None]:
         """Every frame from the segment's keyframe on, at times that rise."""
+        start = self._segment.start
+        for item in self._in_display_order(decoder):
+            if item is None:
+                yield None
+                continue
+            picture, pts = item
+            if self._order.has_reordered and self._video.has_display_times:
+                self._findings.notes["put frame times that were out of order into the order of the pictures"] = None
+            if start is None or pts >= start:
+                yield picture._replace(pts=pts)
+
+    def _in_display_order(self, decoder: Decoder) -> Iterator[tuple[Picture, int] | None]:
         video, start = self._video, self._segment.start
         last: Picture | None = None
         errors, aspect = 0, video.sample_aspect
@@ -137,35 +150,30 @@ class Pictures:
             if frame is None:
                 yield None
                 continue
-            self._awaited.discard(frame.pts or 0)
+            pts = frame.pts if frame.pts is not None else last.pts + 1 if last else 0
+            self._awaited.discard(pts)
             self._packets_are_frames &= not frame.interlaced_frame
-            if last is None:
-                if start is not None and frame.pts is not None and frame.pts < start:
-                    continue
+            if self._first_pts is None and (start is None or pts >= start):
                 self._findings.decoders.add(decoder.name)
-                self._first_pts = frame.pts
+                self._first_pts = pts
                 # Pictures that lead up to the first keyframe refer to what came before it, and fail with no harm done.
-                errors = decoder.errors
+                errors = decoder.errors if last is None else errors
                 expected = self._segment.first_key
-                if expected is not None and frame.pts is not None and frame.pts > expected:
-                    self._fault(expected * video.subdivision)
+                if expected is not None and pts > expected:
+                    self._fault(expected)
             if last is None or frame.key_frame:
                 coded = exact(decoder.context.sample_aspect_ratio)
                 aspect = coded if coded and coded != video.coded_aspect else video.sample_aspect
-            duration = frame.duration * video.subdivision if frame.duration > 0 else None
-            last = Picture(
-                frame,
-                self._time(frame, last),
-                duration or (last.duration if last else self._usual_duration),
-                aspect,
-                self._captions(frame),
-            )
+            duration = frame.duration if frame.duration > 0 else self._usual_duration
+            last = Picture(frame, pts, duration, aspect, self._captions(frame))
             if decoder.errors > errors:
                 errors = decoder.errors
-                self._fault(last.pts)
-            yield last
+                self._order.note_damage()
+                self._fault(pts)
+            yield from self._order.add(last, pts)
+        yield from self._order.finish()
         if decoder.errors > errors:
-            self._fault(last.pts + last.duration if last else (start or 0) * video.subdivision)
+            self._fault(last.pts + last.duration if last else start or 0)
 
     def _decoded(self, decoder: Decoder) -> Iterator[av.VideoFrame | None]:
         for packet in self._segment.packets():
@@ -174,6 +182,8 @@ class Pictures:
                 continue
             if packet.pts is not None and not packet.is_discard:
                 self._awaited.add(packet.pts)
+                if self._segment.start is None or packet.pts >= self._segment.start:
+                    self._order.expect(packet.pts)
             yield from self._decode(decoder, packet)
         yield from self._decode(decoder, None)
 
@@ -193,19 +203,12 @@ class Pictures:
     def _start_earlier(self, decoder: Decoder, packets: list[av.Packet | None]) -> Iterator[av.VideoFrame]:
         """A decoder makes up for a damaged keyframe with the pictures before it. Without them it drops a group."""
         decoder.rewind()
+        self._order = DisplayOrder()
         for packet in packets:
             self._segment.crew.check()
+            if packet is not None and packet.pts is not None and not packet.is_discard:
+                self._order.expect(packet.pts)
             yield from decoder.decode(packet)
-
-    def _time(self, frame: av.VideoFrame, last: Picture | None) -> int:
-        stamp = frame.best_effort_timestamp
-        pts = None if stamp is None else stamp * self._video.subdivision
-        if last is None:
-            return pts or 0
-        if pts is not None and pts > last.pts:
-            return pts
-        is_stray = pts is not None and (last.pts - pts) * self._video.time_base < _LONGEST_STRAY
-        return last.pts + (1 if is_stray else last.duration)
 
     def _captions(self, frame: av.VideoFrame) -> bytes:
         captions = b""

@@ -2,8 +2,10 @@
 
 import math
 import re
+import statistics
 import struct
 from fractions import Fraction
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import av
@@ -25,6 +27,8 @@ CODEC_TAGS = {
 }
 _NVDEC_CODECS = ("h264", "hevc", "vp9", "av1")
 _FINEST_NEEDED_TICK = Fraction(1, 1000)
+_FASTEST_USUAL_RATE = 240
+STAMPS_TO_MEASURE = 64
 
 
 class Hdr10(NamedTuple):
@@ -43,7 +47,10 @@ class Hdr10(NamedTuple):
 class Video:
     """Everything is read here, once, so that other threads never touch the demuxer's stream."""
 
-    def __init__(self, stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext) -> None:
+    def __init__(
+        self, stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext, stamps: list[int]
+    ) -> None:
+        """`stamps` are the times of the first packets, as far as they have any."""
         check_size(first.width, first.height)
         self.stream, self.header, self.index = stream, stream.cctx, stream.index
         self.codec = self.header.codec.canonical_name
@@ -82,11 +89,14 @@ class Video:
         self.suits_nvdec = self.codec in _NVDEC_CODECS and is_plain_yuv and not is_odd
 
         self.tick = exact(stream.time_base)
-        self.start = None if first.best_effort_timestamp is None else first.best_effort_timestamp * self.tick
-        rates = stream.guessed_rate, stream.average_rate
-        self.rate = next((exact(rate) for rate in rates if 0 < rate <= 240), exact(rates[1] or 25))
+        self.has_display_times = first.pts is not None
+        """AVI and raw streams have only decoding times, or none."""
+        self.start = None if first.pts is None else first.pts * self.tick
+        self.rate = _frame_rate(stream, stamps, self.is_interlaced)
+        self.held_until = 0
+        """Set when the last packet has been read, if the file goes on after every stream has ended."""
         self.subdivision = math.ceil(self.tick / _FINEST_NEEDED_TICK)
-        """Pictures are timed in ticks this much finer than the packets', to leave room for fields and repairs."""
+        """The timeline counts in ticks this much finer than the container's, to leave room for fields and repairs."""
         self.time_base = self.tick / self.subdivision
 
     @property
@@ -106,6 +116,37 @@ def software_decoder_name(stream: VideoStream) -> str:
     if "1" in (stream.metadata.get("alpha_mode"), stream.metadata.get("ALPHA_MODE")):
         return {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.name, stream.name)
     return stream.name
+
+
+def stated_rate(stream: VideoStream) -> Fraction | None:
+    """Without an average, FFmpeg's guess is only the finest grid that the first stamps fit."""
+    if not stream.average_rate:
+        return None
+    rates = stream.guessed_rate, stream.average_rate
+    return next((exact(rate) for rate in rates if 0 < rate <= _FASTEST_USUAL_RATE), None)
+
+
+def _frame_rate(stream: VideoStream, stamps: list[int], is_interlaced: bool) -> Fraction:
+    """What the file states, unless it states nothing or its timestamps show it to be wrong."""
+    stated = stated_rate(stream)
+    # An index counts every frame of the file, and fields may come as packets of their own.
+    if stated and (stream.frames or is_interlaced or len(stamps) < STAMPS_TO_MEASURE // 2):
+        return stated
+    claims = [exact(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate > 0]
+    times = sorted(set(stamps))
+    if len(stamps) >= STAMPS_TO_MEASURE:  # The last ones still lack the B-frames between them.
+        del times[-STAMPS_TO_MEASURE // 4 :]
+    steps = [after - before for before, after in pairwise(times)]
+    if not steps:  # A raw stream with no timing, or a single frame, leaves nothing to measure.
+        return stated or next((rate for rate in claims if rate <= _FASTEST_USUAL_RATE), Fraction(25))
+    longest = 4 * statistics.median_low(steps)
+    steps = [step for step in steps if step <= longest]  # The others are gaps, restarts and strays.
+    measured = len(steps) / (sum(steps) * exact(stream.time_base))
+    tolerance = 0.15 if stated else 0.02
+    for rate in *claims, Fraction(round(measured)):
+        if abs(rate / measured - 1) <= tolerance:
+            return rate
+    return measured.limit_denominator(1000)
 
 
 def _refuse_dolby_vision_without_base(record: bytes | None) -> None:

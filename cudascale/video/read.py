@@ -159,7 +159,7 @@ class _Reader:
         self.damage = source.damage + self._findings.damage()
 
     def _seconds(self, times: list[int]) -> list[float]:
-        tick = float(self._video.tick)
+        tick = float(self._video.time_base)
         return [time * tick for time in times]
 
     def _should_cut(self, first_index: int, times: list[int]) -> bool:

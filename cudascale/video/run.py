@@ -121,7 +121,7 @@ class Run:
             encoder=encoding.encoder.name,
         )
         late_notes = [note for rendition in output.renditions for note in rendition.notes]
-        notes = dict.fromkeys([*output.notes, *late_notes, *self._findings.notes])
+        notes = dict.fromkeys([*output.notes, *late_notes, *self._source.repairs(), *self._findings.notes])
         if self._options.dry_run:
             return replace(report, status="skipped", notes=("dry run", *notes))
         if not output.frames:
@@ -140,15 +140,14 @@ def _read_frame_times(name: str, crew: Crew) -> dict[int, list[float]]:
     with closing(Source(name, crew)) as source:
         stamps: dict[int, set[int]] = {video.index: set() for video in source.videos}
         for packet in source.packets():
-            stamp = packet.dts if packet.pts is None else packet.pts
-            if packet.stream_index in stamps and stamp is not None and not packet.is_discard:
-                stamps[packet.stream_index].add(stamp)
+            if packet.stream_index in stamps and packet.pts is not None and not packet.is_discard:
+                stamps[packet.stream_index].add(packet.pts)
         times = {}
         for video in source.videos:
             ordered = sorted(stamps[video.index])
             if video.is_interlaced:  # Its frames are even, and its packets may be single fields.
                 del ordered[1:]
-            times[video.index] = [float(stamp * video.tick) for stamp in ordered]
+            times[video.index] = [float(stamp * video.time_base) for stamp in ordered]
         return times
 
 

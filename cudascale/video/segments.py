@@ -160,6 +160,8 @@ class _Cutter[T]:
         self._upcoming: deque[tuple[av.Packet, bytes | None]] = deque()
         """Each entry point is with its sequence parameters."""
         self._latest: int | None = None
+        self._has_display_times = False
+        self._previous: int | None = None
         self._floor: int | None = None
         self._group: list[av.Packet] = []
         self._group_bytes = 0
@@ -171,6 +173,12 @@ class _Cutter[T]:
 
     def add(self, packet: av.Packet) -> None:
         is_entry = self._may_cut and self._entries.is_entry(packet)
+        # Where times are in decoding order, they do not tell which pictures an open GOP shows before its keyframe.
+        if self._lane.video.header.reorder_depth and not (self._entries.is_closed or self._has_display_times):
+            is_entry = False
+        if packet.pts is not None and self._previous is not None and packet.pts < self._previous:
+            self._has_display_times = True
+        self._previous = packet.pts
         self._upcoming.append((packet, self._entries.sequence if is_entry else None))
         while len(self._upcoming) > self._overlap * self._may_cut:
             packet, sequence = self._upcoming.popleft()
@@ -197,7 +205,10 @@ class _Cutter[T]:
         if not (self._may_cut and self._lane.should_cut and self._times):
             return False
         assert key.pts is not None and self._latest is not None
-        leading = [pts for packet, _ in self._upcoming if (pts := _shown_at(packet)) is not None and pts < key.pts]
+        times = [pts for packet, _ in self._upcoming if (pts := _shown_at(packet)) is not None]
+        leading = [pts for pts in times if pts < key.pts]
+        if any(pts < key.pts for pts in times[len(leading) + 1 :]):
+            return False  # Leading pictures come straight after their keyframe, or its second field.
         return key.pts > self._latest and self._lane.should_cut(self._segment.first_index, self._times + leading)
 
     def _cut(self, key: av.Packet) -> None:
@@ -218,8 +229,6 @@ class _Cutter[T]:
         if self._may_cut and self._floor is not None and (pts := _shown_at(packet)) is not None and pts >= self._floor:
             self._times.append(pts)
             self._latest = max(pts, self._floor if self._latest is None else self._latest)
-        elif len(self._times) > OVERLAP and _shown_at(packet) is not None:
-            self._entries.possible = False  # The clock has stepped back, so times no longer tell the segments apart.
         if packet.is_keyframe:
             self._group, self._group_bytes = [], 0
         if self._may_cut and self._group_bytes < _LEAD_IN_BYTES:

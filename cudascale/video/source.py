@@ -4,9 +4,10 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from fractions import Fraction
+from itertools import pairwise
 from typing import BinaryIO
 
 import av
@@ -17,11 +18,11 @@ from cudascale.geometry import MAX_PIXELS, check_size
 from cudascale.video import logs
 from cudascale.video.audit import Audit
 from cudascale.video.bitstream import EntryPoints
-from cudascale.video.clock import Clock
 from cudascale.video.decoder import new_context
-from cudascale.video.probe import Video, software_decoder_name
+from cudascale.video.probe import STAMPS_TO_MEASURE, Video, software_decoder_name, stated_rate
 from cudascale.video.report import FileError
 from cudascale.video.threads import Crew, burst
+from cudascale.video.timeline import Timeline, is_fragmented
 
 _HEAD_BYTES, _BURST_BYTES = 64 << 20, 1 << 20
 PACKET_OVERHEAD = 512
@@ -59,16 +60,14 @@ class Source:
         self._opened = os.fstat(self._file.fileno()) if self.seekable else None
         try:
             self._open({})
-            if self.seekable and (search := self._search_for_late_tracks()):
+            if self.seekable and (search := self._options_for_reopening()):
                 self._open(search)
             self.videos = self._probe()
+            self._timeline = Timeline(self.container, self.videos, self._demuxed(), is_live=not self.seekable)
         except BaseException:
             self.close()
             raise
-        starts = [video.start for video in self.videos if video.start is not None]
-        if self.container.start_time is not None:
-            starts.append(Fraction(self.container.start_time, av.time_base))
-        self.origin = min(starts, default=Fraction(0))
+        self.origin = self._timeline.origin
         self.may_jump = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
         self.seconds = self.container.duration / av.time_base if self.container.duration else None
 
@@ -79,20 +78,38 @@ class Source:
             self._file.close()
 
     def packets(self) -> Iterator[av.Packet]:
-        clock = Clock(self.origin, self.may_jump)
         descriptor = self._file.fileno() if self.seekable and not self._has_skipped else None
         audit = Audit(self.container, self.videos, self.origin, descriptor, self._opened)
-        continuous = {stream.index for stream in self.container.streams if stream.type in ("video", "audio")}
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
-        while self._head or self._read_ahead():
-            packet = self._head.popleft()
-            audit.see(packet)
-            if clock.adjust(packet, packet.stream_index in continuous):
-                audit.note_splice(packet.stream_index)
+        for packet in self._timeline.packets(audit.see, audit.note_splice):
             # Outside broadcasts a corrupt packet is the stump of a cut, and would cost the frames still in the decoder.
             if packet.size and packet.stream_index not in covers and (self.may_jump or not packet.is_corrupt):
                 yield packet
         self.damage = [*audit.findings(), *self._read_errors]
+        if not self.damage:
+            self._hold_last_frames()
+
+    def repairs(self) -> list[str]:
+        """What the timeline has changed so far."""
+        return self._timeline.repairs()
+
+    def _hold_last_frames(self) -> None:
+        """FLV and ASF give a frame no duration, so only the file's own says how long the last one stays on screen."""
+        if self.container.duration_estimation_method != "stream" or not self.seconds:
+            return
+        if self.container.streams.subtitles:  # The last of them may be what runs on.
+            return
+        end = self.seconds - max(float(self.origin), 0)
+        for video in self.videos:
+            if end - self._timeline.seconds > 2 / video.rate:
+                video.held_until = round(end / video.time_base)
+
+    def _demuxed(self) -> Iterator[av.Packet]:
+        while self._head or self._read_ahead():
+            yield self._head.popleft()
+
+    def _restart_timeline(self) -> None:
+        self._timeline = Timeline(self.container, self.videos, self._demuxed(), False, self.origin)
 
     def seek(self, video: Video, seconds: float) -> None:
         """Moves to a keyframe that is shown no later than `seconds`, if the file has an index to find one by."""
@@ -107,17 +124,22 @@ class Source:
                 is_entry = key is not None and EntryPoints(video.codec, video.header.extradata).is_entry(key)
                 if key and is_entry and key.pts is not None and key.pts <= goal:
                     self._head, self._has_skipped = deque([key]), True
+                    self._restart_timeline()
                     return
             margin = 2 * margin + 1
         self._rewind()
+        self._restart_timeline()
 
-    def _search_for_late_tracks(self) -> dict[str, str]:
-        """The demuxer's options for looking further, if there is reason to."""
+    def _options_for_reopening(self) -> dict[str, str]:
+        """The demuxer's options for a second opening, if the first shows a reason for one."""
         streams = self.container.streams
         if self._format == "mpeg" and any(stream.name == "dvd_nav_packet" for stream in streams.data):
             # A DVD announces no track, and its first subtitle may come at any time. This demuxer goes back to the start
             # after looking, so it need not keep what it has read.
             return {"probesize": str(2**62), "analyzeduration": str(2**62), "fflags": "-genpts+nobuffer"}
+        if is_fragmented(self.container) and len(streams) > 1 and _index_steps_back(streams.video):
+            # Joined recordings must be read in file order. By time, one's audio would come among the next one's video.
+            return {"interleaved_read": "0"}
         if any(audio.cctx and not audio.cctx.sample_rate for audio in streams.audio):
             return {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
         return {}
@@ -188,13 +210,25 @@ class Source:
                 waiting[stream.index] = new_context(software_decoder_name(stream), stream.cctx)
         firsts = {stream.index for stream in self.container.streams if is_cover(stream) or is_adts(stream)}
         found, held = {}, 0
+        stamps: dict[int, list[int]] = {index: [] for index in waiting}
+        # A pipe may be live, so it is measured only if it must be.
+        unmeasured = {
+            stream.index
+            for stream in self.container.streams.video
+            if stream.index in waiting and (not stream.frames if self.seekable else not stated_rate(stream))
+        }
 
         def decode(index: int, packet: av.Packet | None) -> None:
             with suppress(av.FFmpegError):
                 if frames := waiting[index].decode(packet):
                     found[index] = frames[0], waiting.pop(index)
 
-        while (waiting or firsts) and (self.seekable or held <= _HEAD_BYTES) and (packet := self._read()) is not None:
+        def wants_more() -> bool:
+            if waiting or firsts:
+                return self.seekable or held <= _HEAD_BYTES
+            return bool(unmeasured) and held <= _HEAD_BYTES // 4
+
+        while wants_more() and (packet := self._read()) is not None:
             index = packet.stream_index
             held += packet.size + PACKET_OVERHEAD
             if held <= _HEAD_BYTES or not self.seekable:
@@ -202,6 +236,10 @@ class Source:
             if packet.size:
                 self.first_packets.setdefault(index, packet)
                 firsts.discard(index)
+            if index in unmeasured and (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                stamps[index].append(stamp)
+                if len(stamps[index]) == STAMPS_TO_MEASURE:
+                    unmeasured.remove(index)
             if index in waiting and packet.size:
                 decode(index, packet)
         for index in list(waiting):
@@ -211,7 +249,9 @@ class Source:
         if self.seekable and held > _HEAD_BYTES:
             self._rewind()
         streams = self.container.streams.video
-        return [Video(stream, *found[stream.index]) for stream in streams if stream.index in found]
+        return [
+            Video(stream, *found[stream.index], stamps[stream.index]) for stream in streams if stream.index in found
+        ]
 
     def _why_no_video(self) -> str:
         streams = [stream for stream in self.container.streams.video if not is_cover(stream)]
@@ -223,6 +263,11 @@ class Source:
             return "this MP4 or MOV file has its index at the end, so it cannot come through a pipe; give its name"
         causes = [*logs.messages(self._opening_log()), "the track is empty or damaged"]
         return f"no frame of the input can be decoded ({causes[0]})"
+
+
+def _index_steps_back(streams: Iterable[Stream]) -> bool:
+    times = ((entry.timestamp for entry in stream.index_entries) for stream in streams)
+    return any(after < before for stream in times for before, after in pairwise(stream))
 
 
 def _open_container(file: BinaryIO, search: dict[str, str]) -> InputContainer:

@@ -158,8 +158,8 @@ def all_flagged_as_keyframes(folder):
     return remux(plain, folder / "in.mp4", lambda packet: setattr(packet, "is_keyframe", True) or [packet])
 
 
-def no_timestamps(folder):
-    return clip(folder / "in.h264", frames(COUNT), options={"g": "12"})
+def open_gops_without_timestamps(folder):
+    return clip(folder / "in.h264", frames(COUNT), options=X264_OPEN)
 
 
 def parameters_sent_once(folder):
@@ -174,7 +174,9 @@ def parameters_sent_once(folder):
     return remux(first, folder / "in.nut", lambda packet: [packet, *later] if packet.pts else [packet])
 
 
-@pytest.mark.parametrize("make", [intra_refresh, all_flagged_as_keyframes, no_timestamps, parameters_sent_once])
+@pytest.mark.parametrize(
+    "make", [intra_refresh, all_flagged_as_keyframes, open_gops_without_timestamps, parameters_sent_once]
+)
 def test_a_stream_that_cannot_be_cut_is_not(tmp_path, halve, segments, make):
     source = make(tmp_path)
     assert lossless(halve, source, 3)[1][1] == [frame.to_ndarray().tobytes() for frame in inspect(source).frames]

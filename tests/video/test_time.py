@@ -74,7 +74,7 @@ def test_frames_with_one_time_are_both_kept(tmp_path, halve):
         return [packet]
 
     source = remux(clip(tmp_path / "a.mkv", codec="ffv1"), tmp_path / "in.mkv", repeat)
-    assert halve(source, ".mp4").times == pytest.approx([0, 0.04, 0.08, 0.081, 0.16, 0.2])
+    assert halve(source, ".mp4").times == pytest.approx([0, 0.04, 0.08, 0.12, 0.16, 0.2])
 
 
 @pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
