@@ -1,6 +1,9 @@
-"""Finds out what is missing from an input, which demuxers mostly pass over in silence."""
+"""Finds out what is missing from an input, which demuxers mostly pass over in silence.
 
-import math
+Bytes, packets and time must all be accounted for: the bytes by the container's chunks, the packets by its index, and
+the time by its declared duration. A file whose bytes are all there may end early, since its last frame can be held.
+"""
+
 import os
 import re
 from collections import Counter
@@ -11,17 +14,31 @@ import av
 from av.container import InputContainer
 
 from cudascale.video import logs
+from cudascale.video.chunks import READERS
+from cudascale.video.chunks.walk import ChunkWalk
 from cudascale.video.clock import exact
+from cudascale.video.input_bytes import FileBytes, InputBytes, PipeBytes
 from cudascale.video.probe import Video
-from cudascale.video.transport import PACKET_SIZES, TransportPackets
+from cudascale.video.transport import TransportPackets
 
 _LONGEST_SHORTFALL = 0.5
 _SPLICE_REACH = 32  # One broadcast packet may be split into this many frames of sound.
-_SEGMENT, _CLUSTER, _BLOCK_GROUP, _BLOCKS = 0x18538067, 0x1F43B675, 0xA0, (0xA1, 0xA3)
+_OPEN_FRAME_COUNT = 2**30  # A writer that cannot go back to its header leaves at least this there.
+
+# FFmpeg's demuxers, by what they tell.
+_INDEXES_EVERY_PACKET = ("mov",)
+_INDEXES_EVERY_VIDEO_BYTE = ("avi",)
+_COUNTS_TICKS = ("avi",)  # `Stream.frames` is the declared duration. FFmpeg's own figure shrinks with the file.
+_COUNTS_PACKETS = ("ivf",)
+_FINDS_TRACKS_LATE = ("mpegts", "mpeg", "flv")
 
 
 class Audit:
-    """Must see every packet, at its own time. `descriptor` is None for a pipe, or where a part is skipped."""
+    """An account of one input. It must see every packet in file order, with its raw timestamps.
+
+    The bytes come from `descriptor` or `pipe`. `opened` is the file's status from before it was opened, and
+    `has_skipped` says that the packets begin after a seek.
+    """
 
     def __init__(
         self,
@@ -30,21 +47,31 @@ class Audit:
         origin: Fraction,
         descriptor: int | None,
         opened: os.stat_result | None,
+        pipe: PipeBytes | None = None,
+        has_skipped: bool = False,
     ) -> None:
-        self._opened = opened
-        self._container, self._videos, self._origin, self._descriptor = container, videos, origin, descriptor
-        self._format = container.format.name
+        self._container = container
+        self._videos = videos
+        self._origin = origin
+        self._format = container.format.name.partition(",")[0]
+        self._data: InputBytes | None = pipe if descriptor is None else FileBytes(descriptor, opened)
+        self._sees_all = self._data is not None and not has_skipped
         self._counts: Counter[int] = Counter()
+        self._bytes: Counter[int] = Counter()
         self._ends: dict[int, int] = {}
         self._corrupt: list[tuple[int, int]] = []
         self._splices: set[tuple[int, int]] = set()
-        self._blocks = _MatroskaBlocks(descriptor) if "matroska" in self._format and descriptor is not None else None
-        self._bytes: Counter[int] = Counter()
-        self._places: dict[int, tuple[int, int]] = {}  # where each stream's last two packets begin
-        self._transport = None
-        if self._format == "mpegts" and descriptor is not None:
+        self._last_position = 0
+        self._positions: dict[int, tuple[int, int]] = {}  # where each stream's last two packets begin
+        self._chunks: ChunkWalk | None = None
+        self._transport: TransportPackets | None = None
+        if self._data and self._format in READERS:
+            self._chunks = ChunkWalk(self._data, READERS[self._format](videos[0].frame_bytes))
+        elif self._data and self._format == "mpegts":
             used = *(container.streams[video.index] for video in videos), *container.streams.audio
-            self._transport = TransportPackets(descriptor, {stream.id for stream in used if stream.cctx})
+            self._transport = TransportPackets(self._data, {stream.id for stream in used if stream.cctx})
+        if pipe:
+            pipe.follow(lambda: self._walk(pipe.length))
 
     def see(self, packet: av.Packet) -> None:
         index = packet.stream_index
@@ -54,119 +81,103 @@ class Audit:
             self._corrupt.append((index, self._counts[index]))
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             self._ends[index] = max(stamp + (packet.duration or 0), self._ends.get(index, stamp))
-        if self._blocks:
-            self._blocks.advance(packet.pos or 0)
-        if self._transport and packet.pos is not None:
-            self._transport.advance(packet.pos)
-            self._places[index] = self._places.get(index, (0, 0))[1], packet.pos
+        if (position := packet.pos) is None:
+            return
+        self._last_position = max(position, self._last_position)
+        if self._sees_all:
+            self._walk(position)
+        if self._chunks:
+            self._chunks.claim(position, index)
+        if self._transport:
+            self._positions[index] = self._positions.get(index, (0, 0))[1], position
 
     def note_splice(self, index: int) -> None:
         """Where two recordings were joined, the demuxer takes the last packets of the first for corrupt."""
         self._splices.update((index, self._counts[index] + step) for step in range(-_SPLICE_REACH, 2))
-        if self._transport and index in self._places:
-            self._transport.excuse(*self._places[index])
+        if self._transport and index in self._positions:
+            self._transport.excuse(*self._positions[index])
 
     def findings(self) -> Iterator[str]:
+        if isinstance(self._data, FileBytes) and (change := self._data.change()):
+            yield f"it {change} while it was read"
+            return
         streams = self._container.streams
         end = float(max((end * exact(streams[index].time_base) for index, end in self._ends.items()), default=0))
-        promised = self._promised_seconds()
-        if self._blocks:
-            self._blocks.advance(math.inf)
-        if is_cut := self._is_cut(promised, end):
-            yield f"it ends at {end:.2f} s of {promised:.2f} s" if end < promised - 0.1 else "its end is cut off"
-        if self._blocks and self._blocks.garbled_at is not None:
-            yield f"it is garbled at byte {self._blocks.garbled_at:,}, and a few seconds from there may be missing"
-        elif self._blocks and (lost := self._blocks.count - self._counts.total()) > 0:
-            yield f"{lost} of its packets cannot be read"
-        if self._format == "avi" and self._descriptor is not None and not is_cut:
-            for video in self._videos:
-                if self._bytes[video.index] < sum(entry.size for entry in streams[video.index].index_entries):
-                    yield "frames that its index lists cannot be read"
-        yield from self._lost_data()
-        if self._format in ("mpegts", "mpeg", "flv"):
-            # PyAV passes on no packets of a track that the demuxer meets only after opening. Its summary lists them.
-            with logs.capture():
-                summary = self._container.dumps_format()
-            for number, kind in re.findall(r"(?m)^ +Stream #0:(\d+)\S*: (Video|Audio|Subtitle)", summary):
-                if int(number) >= len(streams):
-                    yield f"{kind.lower()} track {number} begins unannounced partway through, and is missing"
+        declared = self._declared_seconds()
+        ends_early = self._ends_early(declared, end)
+        # After a seek, the whole file is walked only to tell a held last frame from a cut.
+        if self._data and (self._sees_all or ends_early):
+            self._walk(self._data.length)
+        is_whole = self._chunks is not None and self._chunks.is_whole
+        walk = self._chunks or self._transport
+        if (ends_early and not is_whole) or (walk and walk.is_cut) or self._lacks_last_packets():
+            yield f"it ends at {end:.2f} s of {declared:.2f} s" if end < declared - 0.1 else "its end is cut off"
+        elif loss := self._loss_within():
+            yield loss
+        yield from self._flagged_packets()
+        yield from self._late_tracks()
 
-    def _lost_data(self) -> Iterator[str]:
-        if self._transport:
-            self._transport.advance(math.inf)
+    def _walk(self, position: int) -> int:
+        """Returns the first byte that is still needed."""
+        walk = self._chunks or self._transport
+        return walk.advance(position) if walk else position
+
+    def _declared_seconds(self) -> float:
+        """What the header says, or 0."""
+        if self._format in _COUNTS_TICKS + _COUNTS_PACKETS:
+            counts = ((self._container.streams[video.index].frames, video.tick) for video in self._videos)
+            return max((float(count * tick) for count, tick in counts if count < _OPEN_FRAME_COUNT), default=0)
+        is_declared = self._container.duration_estimation_method == "stream"
+        return (self._container.duration or 0) / av.time_base if is_declared else 0
+
+    def _ends_early(self, declared: float, end: float) -> bool:
+        frame = float(1 / self._videos[0].rate)
+        allowance = frame if self._format in _COUNTS_TICKS else _LONGEST_SHORTFALL
+        return declared - end + min(float(self._origin), 0) > allowance + frame
+
+    def _lacks_last_packets(self) -> bool:
+        streams = self._container.streams
+        if self._format in _INDEXES_EVERY_PACKET and self._data:
+            tracks = [stream for stream in (*streams.video, *streams.audio) if len(stream.index_entries)]
+            if self._sees_all:
+                return any(self._counts[track.index] < len(track.index_entries) for track in tracks)
+            return any(track.index_entries[-1].pos >= self._data.length for track in tracks)
+        if self._format in _COUNTS_PACKETS and self._sees_all:
+            # Some writers put the duration in ticks there.
+            declared = streams[0].frames
+            is_duration = abs(self._ends.get(0, 0) - declared) <= 1 / (self._videos[0].rate * self._videos[0].tick)
+            return self._counts[0] < declared < _OPEN_FRAME_COUNT and not is_duration
+        return False
+
+    def _loss_within(self) -> str | None:
+        if self._chunks and (position := self._chunks.garbled_at(self._last_position)) is not None:
+            return f"it is garbled at byte {position:,}, and what follows is partly or wholly missing"
+        if self._chunks and (position := self._chunks.unread_recording(self._last_position)) is not None:
+            return f"a second file is joined on at byte {position:,}, and cannot be read"
+        if not self._sees_all:
+            return None
+        if self._chunks and (lost := self._chunks.lost_packets(self._counts)):
+            return f"{lost} of its packets cannot be read"
+        if self._format in _INDEXES_EVERY_VIDEO_BYTE:
+            for video in self._videos:
+                entries = self._container.streams[video.index].index_entries
+                if self._bytes[video.index] < sum(entry.size for entry in entries):
+                    return "frames that its index lists cannot be read"
+        return None
+
+    def _flagged_packets(self) -> Iterator[str]:
         count = sum(packet not in self._splices for packet in self._corrupt)
         if count and not (self._transport and self._transport.is_joined):
             yield f"data is missing from {count} of its packets"
         elif self._transport and (fault := self._transport.first_fault()) is not None:
             yield f"data is garbled or missing, first at byte {fault:,}"
 
-    def _promised_seconds(self) -> float:
-        """What the header says, or 0. FFmpeg's figure for an AVI file shrinks with the file."""
-        if self._format == "avi":
-            counts = ((self._container.streams[video.index].frames, video.tick) for video in self._videos)
-            return max((float(count * tick) for count, tick in counts if count < 2**30), default=0)
-        is_declared = self._container.duration_estimation_method == "stream"
-        return (self._container.duration or 0) / av.time_base * is_declared
-
-    def _is_cut(self, promised: float, end: float) -> bool:
-        streams, frame = self._container.streams, float(1 / self._videos[0].rate)
-        if self._blocks:
-            return self._blocks.is_cut
-        if "mov" in self._format and self._descriptor is not None:
-            return any(self._counts[each.index] < len(each.index_entries) for each in (*streams.video, *streams.audio))
-        if self._format == "mpegts" and self._descriptor is not None:
-            # A capture may begin in the middle of a packet, so its length alone does not tell.
-            length = os.fstat(self._descriptor).st_size
-            tail = os.pread(self._descriptor, 1024, max(length - 1024, 0))
-            return all(length % size and set(tail[-188::-size]) != {0x47} for size in PACKET_SIZES)
-        if self._format == "avi" and self._descriptor is not None:
-            head = os.pread(self._descriptor, 8, 0)  # One written to a pipe has all ones for its length.
-            if os.fstat(self._descriptor).st_size < int.from_bytes(head[4:], "little") < 2**32 - 1:
-                return True
-        allowance = frame if self._format == "avi" else _LONGEST_SHORTFALL
-        return promised - end + min(float(self._origin), 0) > allowance + frame
-
-
-class _MatroskaBlocks:
-    """Follows a file's nested elements just behind the demuxer, which at a bad one skips to the next cluster."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor, self._length = descriptor, os.fstat(descriptor).st_size
-        self._position = 0
-        self._parent_ends: list[float] = []
-        self._is_over = False
-        self.count = 0
-        self.is_cut = False
-        self.garbled_at: int | None = None
-
-    def advance(self, position: float) -> None:
-        while self._position < position and not self._is_over:
-            self._step()
-
-    def _step(self) -> None:
-        while self._parent_ends and self._position >= self._parent_ends[-1]:
-            self._parent_ends.pop()
-            self._is_over = not self._parent_ends
-        if self._is_over or self._position >= self._length:
-            self._is_over, self.is_cut = True, self.is_cut or self._position > self._length
+    def _late_tracks(self) -> Iterator[str]:
+        """PyAV passes on no packets of a track that the demuxer meets only after opening. Its summary lists them."""
+        if self._format not in _FINDS_TRACKS_LATE:
             return
-        # An element is an identifier and a size, and each says how long it is by its leading zeros.
-        head = os.pread(self._descriptor, 18, self._position).ljust(18, b"\x80")
-        name_bytes = 9 - head[0].bit_length()
-        size_bytes = 9 - head[name_bytes].bit_length()
-        name, unknown = int.from_bytes(head[:name_bytes]), (1 << 7 * size_bytes) - 1
-        size = int.from_bytes(head[name_bytes : name_bytes + size_bytes]) & unknown
-        start, limit = (
-            self._position + name_bytes + size_bytes,
-            self._parent_ends[-1] if self._parent_ends else math.inf,
-        )
-        is_parent = name in (_SEGMENT, _CLUSTER, _BLOCK_GROUP)
-        end = limit if is_parent and size == unknown else start + size
-        if name_bytes > 4 or size_bytes > 8 or end > limit:
-            self._is_over, self.garbled_at = True, self._position
-            return
-        self.is_cut |= self._length < end < math.inf
-        self.count += name in _BLOCKS and size > 4 and end <= self._length
-        self._position = start if is_parent else start + size
-        if is_parent and (size != unknown or name == _SEGMENT):
-            self._parent_ends.append(end)
+        with logs.capture():
+            summary = self._container.dumps_format()
+        for number, kind in re.findall(r"(?m)^ +Stream #0:(\d+)\S*: (Video|Audio|Subtitle)", summary):
+            if int(number) >= len(self._container.streams):
+                yield f"{kind.lower()} track {number} begins unannounced partway through, and is missing"

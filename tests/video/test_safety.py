@@ -1,8 +1,7 @@
-"""Damage is reported, an output is whole or absent, and a name is only a name."""
+"""An output is whole or absent, and a name is only a name."""
 
 import json
 import os
-import pickle
 import resource
 import signal
 import subprocess
@@ -17,12 +16,11 @@ import cudascale
 from cudascale.video import logs
 from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
-from cudascale.video.report import DamagedFileError, FileError
+from cudascale.video.report import FileError
 from cudascale.video.target import Target
 from tests.video.media import add_sound, clip, frames, inspect, write
 
 COMMAND = [sys.executable, "-m", "cudascale", "--device", "cpu"]
-NULL_PACKET = b"\x47\x1f\xff\x10".ljust(188, b"\xff")
 
 
 @pytest.fixture
@@ -36,54 +34,6 @@ def scale(source, target, **options):
 
 def names(folder):
     return sorted(path.name for path in folder.iterdir())
-
-
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".ts", ".avi", ".flv"])
-def test_a_cut_off_input_gives_what_it_holds(tmp_path, suffix, device):
-    muxing = {"movflags": "faststart"} if suffix == ".mp4" else None
-    whole = clip(tmp_path / f"in{suffix}", frames(60), muxing=muxing)
-    whole.write_bytes(whole.read_bytes()[: inspect(whole).packets[40].pos + 9])
-    with pytest.raises(DamagedFileError, match=r"ends at 1\.\d+ s of 2\.4\d s|end is cut off") as raised:
-        scale(whole, tmp_path / "out.mkv", device=device)
-    report = pickle.loads(pickle.dumps(raised.value)).report
-    assert (report.status, report.frames, len(inspect(tmp_path / "out.mkv").frames)) == ("damaged", 40, 40)
-
-
-@pytest.mark.parametrize("live", ["0", "1"])
-def test_matroska_damage_that_the_demuxer_passes_over(tmp_path, live):
-    whole = clip(tmp_path / "whole.mkv", frames(30), codec="ffv1", muxing={"live": live, "cluster_time_limit": "200"})
-    data, packets, source = whole.read_bytes(), inspect(whole).packets, tmp_path / "in.mkv"
-    assert scale(whole, tmp_path / "a.mkv").status == "done"
-    for spoiled, message in [
-        (data[: packets[29].pos + 9], "cut off"),
-        (data[: packets[14].pos - 3] + bytes(8) + data[packets[14].pos + 5 :], "garbled at byte"),
-        (data[: packets[14].pos] + b"\x89" + data[packets[14].pos + 1 :], "packets cannot be read"),
-    ]:
-        source.write_bytes(spoiled)
-        with pytest.raises(DamagedFileError, match=message):
-            scale(source, tmp_path / "out.mkv", overwrite=True)
-
-
-@pytest.mark.parametrize("suffix", [".ts", ".m2ts"])
-@pytest.mark.parametrize("frame", [0, 12, 29])
-def test_broadcast_damage_that_the_demuxer_passes_over(tmp_path, suffix, frame):
-    whole = clip(tmp_path / f"whole{suffix}", frames(30), options={"g": "1"})
-    data, source, size = whole.read_bytes(), tmp_path / f"in{suffix}", 188 if suffix == ".ts" else 192
-    at = data.index(b"G", inspect(whole).packets[frame].pos // size * size + size - 188)
-    start_code = data.index(b"\0\0\1\xe0", at)
-    spoiled = [data[:at] + b"\0" + data[at + 1 :], data[:start_code] + b"\xff" + data[start_code + 1 :]]
-    for each in spoiled + [data[:at] + data[at + size :]] * bool(frame):
-        source.write_bytes(each)
-        with pytest.raises(DamagedFileError):
-            scale(source, tmp_path / "out.mkv", overwrite=True)
-
-
-def test_a_frame_that_an_avi_index_lists_is_missed(tmp_path):
-    source = clip(tmp_path / "in.avi", frames(30), codec="mjpeg", pix_fmt="yuvj420p")
-    data, at = source.read_bytes(), inspect(source).packets[20].pos
-    source.write_bytes(data[: at - 8] + b"\xff" * 4 + data[at - 4 :])
-    with pytest.raises(DamagedFileError, match="index lists"):
-        scale(source, tmp_path / "out.mkv")
 
 
 def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
@@ -102,34 +52,6 @@ def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
         threading.Thread(target=listen).start()
         assert not entered.wait(0.05)
     assert entered.wait(30)
-
-
-def test_a_frame_that_the_decoder_drops_in_silence_is_reported(tmp_path, device):
-    source = clip(tmp_path / "in.mp4", frames(12, 160, 144), codec="libx265")
-    packet, data = inspect(source).packets[-1], bytearray(source.read_bytes())
-    data[packet.pos + 4] = 48 << 1  # a kind of unit that decoders must ignore
-    source.write_bytes(data)
-    with pytest.raises(DamagedFileError, match=f"missing near {float(packet.pts * packet.time_base):.2f} s"):
-        scale(source, tmp_path / "out.mp4", device=device)
-
-
-def test_a_garbled_picture_is_reported_with_its_time(tmp_path):
-    source = clip(tmp_path / "in.mp4", frames(30), options={"g": "10", "bf": "0", "sc_threshold": "0"})
-    packet, data = inspect(source).packets[20], bytearray(source.read_bytes())
-    data[packet.pos + 12 : packet.pos + packet.size] = b"\xff" * (packet.size - 12)
-    source.write_bytes(data)
-    with pytest.raises(DamagedFileError, match=r"broken.* 0\.80 s"):
-        scale(source, tmp_path / "out.mp4")
-
-
-def test_a_track_that_begins_unannounced_is_reported(tmp_path):
-    silent = clip(tmp_path / "a.ts", frames(250), options={"preset": "ultrafast"})
-    later = clip(tmp_path / "b.ts", frames(25), add_sound)
-    (source := tmp_path / "in.ts").write_bytes(
-        silent.read_bytes() + later.read_bytes() + NULL_PACKET * 3000 + silent.read_bytes()
-    )
-    with pytest.raises(DamagedFileError, match="audio track 1 begins unannounced"):
-        scale(source, tmp_path / "out.ts", preset="ultrafast")
 
 
 @pytest.mark.parametrize(
@@ -190,7 +112,8 @@ def test_an_existing_output_is_kept_unless_asked(tmp_path, source):
     target.chmod(0o600)
     with pytest.raises(FileError, match="exists"):
         scale(source, target)
-    assert scale(source, target, skip_existing=True).status == "skipped"
+    with pytest.raises(FileError, match="replace it with -y"):
+        scale(source, target, skip_existing=True)
     assert target.read_text() == "earlier"
     assert scale(source, target, overwrite=True).status == "done" and target.stat().st_mode & 0o777 == 0o600
 

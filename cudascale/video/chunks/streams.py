@@ -1,0 +1,106 @@
+"""The chunk headers of formats that hold one stream and little else."""
+
+import re
+import struct
+
+from cudascale.video.chunks.walk import REACH, Chunk, ChunkReader, Read
+
+
+class Ivf(ChunkReader):
+    signature = b"DKIF"
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        if head.startswith(self.signature):
+            return Chunk(int.from_bytes(head[6:8], "little"), starts_recording=True)
+        return Chunk(12 + int.from_bytes(head[:4], "little")) if any(head[:12]) else None
+
+
+class Y4m(ChunkReader):
+    """Lines of text, each followed by a picture."""
+
+    signature = b"YUV4MPEG2"
+
+    def __init__(self, picture_bytes: int) -> None:
+        super().__init__()
+        self._picture_bytes = picture_bytes
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        line = read(256).partition(b"\n")[0]
+        if line.startswith(self.signature):
+            return Chunk(len(line) + 1, starts_recording=True)
+        return Chunk(len(line) + 1 + self._picture_bytes) if line and b"FRAME".startswith(line[:5]) else None
+
+
+class Dv(ChunkReader):
+    """DIF sequences, each of which begins with a header block."""
+
+    signature = rb"\x1f\x07\0[\x3f\xbf]"
+    _SEQUENCE_BYTES = 150 * 80
+    _SECTION_MASK, _HEADER_SECTION = 0xF0, 0x10
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        is_header = head[0] & self._SECTION_MASK == self._HEADER_SECTION and not head[2]
+        return Chunk(self._SEQUENCE_BYTES) if is_header else None
+
+
+class Gif(ChunkReader):
+    """Blocks, each followed by a chain of sub-blocks that an empty one ends."""
+
+    signature = rb"GIF8[79]a"
+    _EXTENSION, _IMAGE, _TRAILER = b"!,;"
+    _HAS_PALETTE, _PALETTE_BITS = 0x80, 0x07
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_in_chain = False
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        if self._is_in_chain:
+            self._is_in_chain = self.must_close = head[0] > 0
+            return Chunk(1 + head[0])
+        if head.startswith(b"GIF8"):
+            self.is_closed = False
+            return Chunk(13 + self._palette_bytes(head[10]), starts_recording=True)
+        if self.is_closed or head[0] not in (self._EXTENSION, self._IMAGE, self._TRAILER):
+            self.must_close = True
+            return None
+        if head[0] == self._TRAILER:
+            self.is_closed = True
+            return Chunk(1)
+        self._is_in_chain = self.must_close = True
+        return Chunk(2 if head[0] == self._EXTENSION else 11 + self._palette_bytes(head[9]))
+
+    def _palette_bytes(self, flags: int) -> int:
+        return 6 << (flags & self._PALETTE_BITS) if flags & self._HAS_PALETTE else 0
+
+
+class Png(ChunkReader):
+    signature = b"\x89PNG"
+    must_close = True
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        if head.startswith(self.signature):
+            self.is_closed = False
+            return Chunk(8, starts_recording=True)
+        length, kind = struct.unpack_from(">I4s", head)
+        if self.is_closed or not kind.isalpha():
+            return None
+        self.is_closed = kind == b"IEND"
+        return Chunk(12 + length)
+
+
+class AnnexB(ChunkReader):
+    """Raw H.264 or HEVC. Its units do not give their lengths, but some runs of bytes are forbidden in them."""
+
+    signature = rb"\x00\x00\x01"
+    _FORBIDDEN = re.compile(rb"\x00\x00(?:\x02|\x00[\x02-\xff]|\x01[\x80-\xff])")
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        data = read(REACH)
+        if found := self._FORBIDDEN.search(data):
+            self.must_close = True
+            return Chunk(found.start()) if found.start() else None
+        if len(data) == REACH:
+            return Chunk(REACH - 3)  # The next one overlaps, for a run that lies across the two.
+        filled = len(data.rstrip(b"\0"))
+        return Chunk(filled) if filled else None
