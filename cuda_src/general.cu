@@ -6,7 +6,7 @@
 
 constexpr int SIDE = 32, ROWS = SIDE / WARPS;
 
-template <class K>
+template <class P>
 struct General {
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
     Pixel outputs[ROWS] = {};
@@ -39,6 +39,7 @@ struct General {
 
     template <class In>
     INLINE void filter(const Work &work, const Input &input) {
+        static_assert(In::COUNT * SIDE * SIDE * sizeof(float) <= FILTERED_BYTES, "tiling.py reserves too little");
         const int taps = input.filter_size_y, end = min(work.y + work.tile_height, work.height());
         int first = __ldg(input.offsets_y + min(work.y + lane, end - 1)), last = first;
         UNROLL for (int apart = 1; apart < 32; apart *= 2) {
@@ -65,15 +66,15 @@ struct General {
     }
 
     INLINE void run(const Work &work) {
-        filter<typename K::First>(work, work.inputs[0]);
-        if constexpr (K::Second::COUNT > 0) filter<typename K::Second>(work, work.inputs[1]);
+        filter<typename P::First>(work, work.inputs[0]);
+        if constexpr (P::Second::COUNT > 0) filter<typename P::Second>(work, work.inputs[1]);
         UNROLL for (int r = 0; r < ROWS; r++) {
             if (lane < work.pass.tile_width && warp + r * WARPS < work.tile_height)
-                store_pixel<K>(work, work.x + lane, work.y + warp + r * WARPS, outputs[r]);
+                store_pixel<P>(work, work.x + lane, work.y + warp + r * WARPS, outputs[r]);
         }
     }
 };
 
 extern "C" __global__ void __launch_bounds__(WARPS * 32) resample(const IN_PLACE Launch launch) {
-    dispatch<General, KINDS>(launch);
+    dispatch<General, PASS_TYPES>(launch);
 }

@@ -19,9 +19,10 @@ struct CUDAScaleKernelParams {
 
 // Bytes from one pixel, one row and one batch item to the next. Any may be negative.
 struct Strides {
-    i64 step, pitch, item;
+    i64 pixel, pitch, item;
 };
 
+// Where one plane of the source lies in memory.
 struct SourcePlane {
     const u8 *data;
     const u8 *texture_base;  // the address of src_tex's first texel
@@ -35,12 +36,13 @@ struct Window {
 
 // A table cut up for tensor cores: see pack.cu.
 struct Band {
-    const uint4 *operands;  // [tile][step][term][lane]
+    const uint4 *operands;  // [tile][K-step][term][lane]
     const Window *windows;  // [tile]
-    int steps;              // the most that any tile has
+    int k_steps;            // the most that any tile has
     int reversed;           // windows count rows from the bottom up
 };
 
+// One input of a pass: its planes, and its tables along both axes.
 struct Input {
     CUDAScaleKernelParams params;
     SourcePlane planes[4];
@@ -66,15 +68,15 @@ struct Pass {
     const float4 *tables[6];  // of the steps, in order
     float constants[CONSTANTS];
     float low[4], high[4], background[4];
-    int kind;                        // its place in KINDS
+    int type_index;                  // its place in PASS_TYPES
     int blocks_x;                    // how many blocks lie side by side
     int tile_width, tile_height[2];  // the outputs that a block makes, in the source's orientation
-    int first_block[2];              // among each item's
+    int first_block[2];              // the number of its first block among those of one item
     int staging;                     // shared memory through which results leave
 };
 
-// The last items of a batch are cut into smaller blocks, so that the whole GPU finishes together. Pairs of values
-// are for early and for late items.
+// The kernel's one argument. The last items of a batch are cut into smaller blocks, so that the whole GPU finishes
+// together. Pairs of values are for early and for late items.
 struct Launch {
     Pass passes[PASSES];
     const Input *items;  // [item][pass][input], in place of the passes' own when RAGGED

@@ -2,10 +2,10 @@
 // which part of which pass a block makes.
 
 // The components that a pass reads from one input, or writes. Each list has a hexadecimal digit for each component,
-// lowest first. STEP is the samples in a pixel of every plane, or 0 where only the strides tell.
-template <int COUNT_, int PLANES_, int STEP_, u32 PLANE_LIST, u32 CHANNEL_LIST, u32 SLOT_LIST>
+// lowest first. CHANNELS is the samples in a pixel of every plane, or 0 where only the strides tell.
+template <int COUNT_, int PLANES_, int CHANNELS_, u32 PLANE_LIST, u32 CHANNEL_LIST, u32 SLOT_LIST>
 struct Components {
-    static constexpr int COUNT = COUNT_, PLANES = PLANES_, STEP = STEP_;
+    static constexpr int COUNT = COUNT_, PLANES = PLANES_, CHANNELS = CHANNELS_;
 
     static INLINE constexpr int plane(int c) { return PLANE_LIST >> 4 * c & 15; }
     static INLINE constexpr int channel(int c) { return CHANNEL_LIST >> 4 * c & 15; }
@@ -22,34 +22,44 @@ struct Components {
 using Absent = Components<0, 0, 0, 0, 0, 0>;
 
 // Components on another grid than the pixels that need them, which take them by linear interpolation. In eighths of
-// a sample, pixel (x, y) of the picture lies at (LEFT + x * ACROSS, TOP + y * DOWN).
-template <class Read, int LEFT_, int ACROSS_, int TOP_, int DOWN_>
+// a sample, pixel (x, y) of the picture lies at (LEFT + x * DX, TOP + y * DY).
+template <class Read, int LEFT_, int DX_, int TOP_, int DY_>
 struct Interpolated : Read {
-    static constexpr int LEFT = LEFT_, ACROSS = ACROSS_, TOP = TOP_, DOWN = DOWN_;
+    static constexpr int LEFT = LEFT_, DX = DX_, TOP = TOP_, DY = DY_;
+};
+
+// The units in which cudascale/cuda/tiling.py sized one input's shared memory: its lines of source rows, one warp's
+// partial sums, and one warp's kept chunk. The tensor-core kernel asserts that it uses the same.
+template <int LINES_, int PARTIAL_BYTES_, int KEPT_BYTES_>
+struct Reserved {
+    static constexpr int LINES = LINES_, PARTIAL_BYTES = PARTIAL_BYTES_, KEPT_BYTES = KEPT_BYTES_;
 };
 
 // An input, as cudascale/cuda/fusion.py describes it: `Read` lies on its grid, `Side` is described by the
 // pass's last Input struct, `Before` acts on the pixel, and COUNT slots are filtered. The tensor-core kernel unrolls
-// STEPS horizontal steps, or counts them at run time if that is 0, and keeps the weights of HELD in registers.
-template <class Read_, class Side_, class Before_, int COUNT_, u32 SLOT_LIST, int STEPS_, int HELD_>
-struct Source {
+// K_STEPS horizontal K-steps, or counts them at run time if that is 0, and keeps the weights of HELD in registers.
+template <class Read_, class Side_, class Before_, int COUNT_, u32 SLOT_LIST, int K_STEPS_, int HELD_, class Sizes_>
+struct InputType {
     using Read = Read_;
     using Side = Side_;
     using Before = Before_;
-    static constexpr int COUNT = COUNT_, STEPS = STEPS_, HELD = HELD_;
+    using Sizes = Sizes_;
+    static constexpr int COUNT = COUNT_, K_STEPS = K_STEPS_, HELD = HELD_;
 
     static INLINE constexpr int slot(int c) { return SLOT_LIST >> 4 * c & 15; }
 };
 
-// A kind of pass. `After` acts on filtered pixels, and DITHERED has a bit for each output. TILES is how many a warp
-// of the tensor-core kernel makes side by side, and GATHERED how many rows of transposed ones leave together.
-template <class First_, class Second_, class After_, class Out_, int DITHERED_, int TILES_, int GATHERED_>
-struct Kind {
+// All that is known of a pass at compile time. `After` acts on filtered pixels, and DITHERED has a bit for each output.
+// A warp of the tensor-core kernel makes TILES tiles side by side, and stores GATHERED rows of transposed tiles
+// together, through the PATCH_BYTES of shared memory that tiling.py reserved for it.
+template <class First_, class Second_, class After_, class Out_, int DITHERED_, int TILES_, int GATHERED_,
+          int PATCH_BYTES_>
+struct PassType {
     using First = First_;
     using Second = Second_;
     using After = After_;
     using Out = Out_;
-    static constexpr int DITHERED = DITHERED_, TILES = TILES_, GATHERED = GATHERED_;
+    static constexpr int DITHERED = DITHERED_, TILES = TILES_, GATHERED = GATHERED_, PATCH_BYTES = PATCH_BYTES_;
 };
 
 template <int BYTES> struct Unsigned;
@@ -88,12 +98,12 @@ struct Work {
     INLINE const u8 *origin(const Input &input, int p) const {
         const Strides &strides = input.planes[p].strides;
         return input.planes[p].data + item * strides.item + input.params.src_top * strides.pitch +
-               input.params.src_left * strides.step;
+               input.params.src_left * strides.pixel;
     }
 
     INLINE u8 *address(int p, int column, int row) const {
         const Strides &strides = pass.target[p];
-        return (u8 *)result().dst[p] + item * strides.item + row * strides.pitch + column * strides.step;
+        return (u8 *)result().dst[p] + item * strides.item + row * strides.pitch + column * strides.pixel;
     }
 };
 
@@ -112,9 +122,9 @@ INLINE void read_side_row(const Work &work, int first, int y, float (&samples)[S
         const SourcePlane &plane = side.planes[Side::plane(c)];
         const u8 *row =
             plane.data + work.item * plane.strides.item + within(y, side.params.src_height) * plane.strides.pitch;
-        const i64 step = Side::STEP ? Side::STEP * SOURCE_BYTES : plane.strides.step;
+        const i64 stride = Side::CHANNELS ? Side::CHANNELS * SOURCE_BYTES : plane.strides.pixel;
         UNROLL for (int i = 0; i < N; i++) {
-            const u8 *at = row + within(first + i, side.params.src_width) * step;
+            const u8 *at = row + within(first + i, side.params.src_width) * stride;
             samples[c][i] = sample_value(side, __ldg((const SourceBits *)at + Side::channel(c)));
         }
     }
@@ -126,12 +136,12 @@ template <class In, int N>
 INLINE void prepare(const Work &work, const Input &input, int x, int y, Pixel (&v)[N]) {
     using Side = typename In::Side;
     if constexpr (Side::COUNT > 0) {
-        constexpr int ACROSS = Side::ACROSS, COLUMNS = ((N - 1) * ACROSS + 7) / 8 + 2;
-        const int shift = Side::LEFT + input.params.src_left * ACROSS, left = shift + x * ACROSS;
-        const int top = Side::TOP + (input.params.src_top + y) * Side::DOWN;
+        constexpr int DX = Side::DX, COLUMNS = ((N - 1) * DX + 7) / 8 + 2;
+        const int shift = Side::LEFT + input.params.src_left * DX, left = shift + x * DX;
+        const int top = Side::TOP + (input.params.src_top + y) * Side::DY;
         float upper[Side::COUNT][COLUMNS], lower[Side::COUNT][COLUMNS];
         read_side_row<Side>(work, left >> 3, top >> 3, upper);
-        if constexpr (Side::DOWN != 8) {
+        if constexpr (Side::DY != 8) {
             read_side_row<Side>(work, left >> 3, (top >> 3) + 1, lower);
             UNROLL for (int i = 0; i < Side::COUNT * COLUMNS; i++) {
                 float &sample = upper[i / COLUMNS][i % COLUMNS];
@@ -139,10 +149,10 @@ INLINE void prepare(const Work &work, const Input &input, int x, int y, Pixel (&
             }
         }
         // Where N pixels span whole samples, the weights are the same for every x, and are worked out once.
-        const int phase = (N * ACROSS % 8 ? left : shift) & 7;
+        const int phase = (N * DX % 8 ? left : shift) & 7;
         UNROLL for (int i = 0; i < N; i++) {
-            UNROLL for (int j = i * ACROSS / 8; j <= (i * ACROSS + 7) / 8 + 1; j++) {
-                const float weight = max(8 - abs(phase + i * ACROSS - 8 * j), 0) * 0.125f;
+            UNROLL for (int j = i * DX / 8; j <= (i * DX + 7) / 8 + 1; j++) {
+                const float weight = max(8 - abs(phase + i * DX - 8 * j), 0) * 0.125f;
                 UNROLL for (int c = 0; c < Side::COUNT; c++)
                     v[i][Side::slot(c)] = fmaf(weight, upper[c][j], v[i][Side::slot(c)]);
             }
@@ -158,7 +168,7 @@ INLINE void read_pixel(const Work &work, const Input &input, int x, int y, Pixel
     UNROLL for (float &value : v) value = 0;
     UNROLL for (int c = 0; c < Read::COUNT; c++) {
         const SourcePlane &plane = input.planes[Read::plane(c)];
-        const u8 *at = work.origin(input, Read::plane(c)) + y * plane.strides.pitch + x * plane.strides.step +
+        const u8 *at = work.origin(input, Read::plane(c)) + y * plane.strides.pitch + x * plane.strides.pixel +
                        Read::channel(c) * SOURCE_BYTES;
         const CUtexObject texture = input.params.src_tex[Read::plane(c)];
         const u32 bits = texture ? texel<SourceBits>(texture, u64(at - plane.texture_base) / SOURCE_BYTES)
@@ -184,15 +194,15 @@ INLINE u32 narrowed(int bits) {
 }
 
 // From a filtered pixel to each output, as an int or as a float's bits.
-template <class K>
-INLINE void finish(const Work &work, int column, int row, float threshold, Pixel &v, u32 (&bits)[K::Out::COUNT]) {
+template <class P>
+INLINE void finish(const Work &work, int column, int row, float threshold, Pixel &v, u32 (&bits)[P::Out::COUNT]) {
     const Pass &pass = work.pass;
     const Input &input = work.inputs[0];
     const bool bar = BARS && (u32((TRANSPOSED ? row : column) - input.picture_x[0]) >= input.picture_x[1] ||
                               u32((TRANSPOSED ? column : row) - input.picture_y[0]) >= input.picture_y[1]);
-    K::After::apply(pass, v);
-    UNROLL for (int c = 0; c < K::Out::COUNT; c++) {
-        float value = K::DITHERED >> c & 1 ? v[c] + threshold : v[c];
+    P::After::apply(pass, v);
+    UNROLL for (int c = 0; c < P::Out::COUNT; c++) {
+        float value = P::DITHERED >> c & 1 ? v[c] + threshold : v[c];
         if (CLAMPED && !(SOURCE_IS_FLOAT && value != value)) value = fminf(fmaxf(value, pass.low[c]), pass.high[c]);
         if (bar) value = pass.background[c];
         bits[c] = TARGET_PEAK ? nearest_integer(SOURCE_IS_FLOAT ? fmaxf(value, 0) : value) : __float_as_uint(value);
@@ -200,13 +210,13 @@ INLINE void finish(const Work &work, int column, int row, float threshold, Pixel
 }
 
 // Finishes the pixel at (x, y) and stores it a sample at a time, if it is part of the result.
-template <class K>
+template <class P>
 INLINE void store_pixel(const Work &work, int x, int y, Pixel &v) {
-    using Out = typename K::Out;
+    using Out = typename P::Out;
     if (x >= work.width() || y >= work.height()) return;
     const int column = TRANSPOSED ? y : x, row = TRANSPOSED ? x : y;
     u32 bits[Out::COUNT];
-    finish<K>(work, column, row, K::DITHERED ? __ldg(work.dither + row % 16 * 16 + column % 16) : 0, v, bits);
+    finish<P>(work, column, row, P::DITHERED ? __ldg(work.dither + row % 16 * 16 + column % 16) : 0, v, bits);
     UNROLL for (int c = 0; c < Out::COUNT; c++) {
         ((TargetBits *)work.address(Out::plane(c), column, row))[Out::channel(c)] = narrowed(bits[c]);
     }
@@ -221,18 +231,18 @@ INLINE void run_block(const Launch &launch, const Pass &pass, int index, int ite
 
 // Blocks are numbered along a row of tiles, then down, then through the passes, then through the batch. Blocks that
 // run together thus read neighbouring memory.
-template <template <class> class Kernel, class... Kinds>
+template <template <class> class Kernel, class... Types>
 INLINE void dispatch(const Launch &launch) {
     const u32 early_blocks = launch.first_late_item * launch.blocks_per_item[0], late = blockIdx.x >= early_blocks;
     const u32 number = blockIdx.x - late * early_blocks, each = launch.blocks_per_item[late];
     const int item = late * launch.first_late_item + number / each, block = number % each;
-    int index = 0, kind = 0;
+    int index = 0, type = 0;
     UNROLL for (int p = 1; p < PASSES; p++) index += block >= launch.passes[p].first_block[late];
-    const int wanted = launch.passes[index].kind, tile = block - launch.passes[index].first_block[late];
-    // Where each pass is a kind of its own, its parameters are at fixed addresses and cost no registers.
-    constexpr bool DISTINCT = sizeof...(Kinds) == PASSES;
-    ((kind == wanted ? run_block<Kernel<Kinds>>(launch, launch.passes[DISTINCT ? kind : index], index, item, late, tile)
+    const int wanted = launch.passes[index].type_index, tile = block - launch.passes[index].first_block[late];
+    // Where each pass has a type of its own, its parameters are at fixed addresses and cost no registers.
+    constexpr bool DISTINCT = sizeof...(Types) == PASSES;
+    ((type == wanted ? run_block<Kernel<Types>>(launch, launch.passes[DISTINCT ? type : index], index, item, late, tile)
                      : void(),
-      kind++),
+      type++),
      ...);
 }

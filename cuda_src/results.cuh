@@ -7,17 +7,19 @@ INLINE u32 narrowed_pair(int low, int high) {
     return __byte_perm(saturated(low), saturated(high), 0x5410) << TARGET_SHIFT;
 }
 
-template <class K>
+template <class P>
 struct Results {
-    using Out = typename K::Out;
-    using Sums = float[K::TILES][SLOTS][2][4];
-    static constexpr bool DENSE = Out::COUNT == Out::PLANES * Out::STEP;
-    static constexpr int PIXEL = DENSE ? Out::STEP * TARGET_BYTES : 1, WORDS = PIXEL;  // a lane writes four pixels
+    using Out = typename P::Out;
+    using Sums = float[P::TILES][SLOTS][2][4];
+    static constexpr bool DENSE = Out::COUNT == Out::PLANES * Out::CHANNELS;
+    static constexpr int PIXEL = DENSE ? Out::CHANNELS * TARGET_BYTES : 1, WORDS = PIXEL;  // a lane writes four pixels
     static constexpr int AT_ONCE = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
-    static constexpr int GATHERED = K::GATHERED;
-    static constexpr int ROWS = TRANSPOSED ? 16 * K::TILES : 16, COLUMNS = 16 * (TRANSPOSED ? GATHERED : K::TILES);
-    // An odd number of a quad's stores from row to row spreads the warp's over all banks.
+    static constexpr int GATHERED = P::GATHERED;
+    static constexpr int ROWS = TRANSPOSED ? 16 * P::TILES : 16, COLUMNS = 16 * (TRANSPOSED ? GATHERED : P::TILES);
+    // Four lanes store 16 * AT_ONCE bytes of a row. A pitch that is an odd multiple of that avoids bank conflicts.
     static constexpr int LINE = COLUMNS * PIXEL, PITCH = (LINE / (16 * AT_ONCE) + 1 | 1) * 16 * AT_ONCE;
+    static constexpr int PATCH_BYTES = Out::PLANES * ROWS * PITCH;
+    static_assert(!DENSE || PATCH_BYTES == P::PATCH_BYTES, "a patch differs in size from tiling.py's");
 
     const Work &work;
     const int x, lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
@@ -40,7 +42,7 @@ struct Results {
 
     INLINE void store(int y, bool is_last, const Sums &sums) {
         const int waiting = (y - work.y) % u32(16 * GATHERED), left = TRANSPOSED ? y : x, top = TRANSPOSED ? x : y;
-        UNROLL for (int tile = 0; tile < K::TILES; tile++) {
+        UNROLL for (int tile = 0; tile < P::TILES; tile++) {
             UNROLL for (int half = 0; half < 2; half++) {
                 if constexpr (DENSE) {
                     stage(left, top, waiting, tile, half, sums);
@@ -49,7 +51,7 @@ struct Results {
                         Pixel v;
                         gather(sums, tile, half, i, v);
                         const int2 at = position(tile, half, i);
-                        store_pixel<K>(work, x + (TRANSPOSED ? at.y : at.x), y + (TRANSPOSED ? at.x : at.y), v);
+                        store_pixel<P>(work, x + (TRANSPOSED ? at.y : at.x), y + (TRANSPOSED ? at.x : at.y), v);
                     }
                 }
             }
@@ -60,21 +62,21 @@ struct Results {
                 copy_out(p, left - waiting, top, TRANSPOSED ? waiting + 16 : COLUMNS);
             __syncwarp();
         }
-        if constexpr (SOURCE_IS_FLOAT && K::Second::COUNT == 0) repair(y, sums);
+        if constexpr (SOURCE_IS_FLOAT && P::Second::COUNT == 0) repair(y, sums);
     }
 
     INLINE void stage(int left, int top, int waiting, int tile, int half, const Sums &sums) const {
         const int2 at = position(tile, half, 0);
         float4 thresholds = {};
-        if (K::DITHERED) thresholds = __ldg((const float4 *)work.dither + (g + 8 * half) * 4 + t);
-        u32 samples[Out::PLANES][4 * Out::STEP];
+        if (P::DITHERED) thresholds = __ldg((const float4 *)work.dither + (g + 8 * half) * 4 + t);
+        u32 samples[Out::PLANES][4 * Out::CHANNELS];
         UNROLL for (int i = 0; i < 4; i++) {
             Pixel v;
             u32 bits[Out::COUNT];
             gather(sums, tile, half, i, v);
-            finish<K>(work, left + at.x + i, top + at.y, (&thresholds.x)[i], v, bits);
+            finish<P>(work, left + at.x + i, top + at.y, (&thresholds.x)[i], v, bits);
             UNROLL for (int c = 0; c < Out::COUNT; c++)
-                samples[Out::plane(c)][i * Out::STEP + Out::channel(c)] = bits[c];
+                samples[Out::plane(c)][i * Out::CHANNELS + Out::channel(c)] = bits[c];
         }
         UNROLL for (int p = 0; p < Out::PLANES; p++) {
             alignas(16) u32 words[WORDS];
@@ -137,16 +139,16 @@ struct Results {
     // A product spreads a NaN or an infinity over its whole tile, and a half can overflow. A lane that finds either
     // does its pixels again from the plain tables, where only the filter's own taps count.
     INLINE void repair(int y, const Sums &sums) const {
-        using In = typename K::First;
+        using In = typename P::First;
         float probe = 0;
-        UNROLL for (int tile = 0; tile < K::TILES; tile++) {
+        UNROLL for (int tile = 0; tile < P::TILES; tile++) {
             UNROLL for (int i = 0; i < In::COUNT * 8; i++)
                 probe = fmaf(sums[tile][In::slot(i / 8)][i / 4 % 2][i % 4], 0, probe);
         }
         if (probe == 0) return;
         const Input &input = work.inputs[0];
         const int taps_x = input.params.filter_size, taps_y = input.filter_size_y;
-        NO_UNROLL for (int n = 0; n < K::TILES * 8; n++) {
+        NO_UNROLL for (int n = 0; n < P::TILES * 8; n++) {
             const int2 at = position(n / 8, n / 4 % 2, n % 4);
             const int out_x = x + (TRANSPOSED ? at.y : at.x), out_y = y + (TRANSPOSED ? at.x : at.y);
             if (out_x >= work.width() || out_y >= work.height()) continue;
@@ -162,7 +164,7 @@ struct Results {
                 UNROLL for (int slot = 0; slot < SLOTS; slot++)
                     total[slot] = fmaf(input.weights_y[out_y * taps_y + j], row[slot], total[slot]);
             }
-            store_pixel<K>(work, out_x, out_y, total);
+            store_pixel<P>(work, out_x, out_y, total);
         }
     }
 };

@@ -18,15 +18,16 @@ constexpr float LIFT = TERMS == 2 ? 256 : 1;
 // The threads that share a row take its 16-byte pieces in turn, so each one's are APART bytes apart.
 constexpr int ROW_THREADS = WARPS * 32 / 16, APART = ROW_THREADS * 16;
 
-template <class K, class In>
+template <class P, class In>
 struct Rows {
     using Read = typename In::Read;
     static constexpr bool RAW = In::Before::EMPTY;
-    static constexpr int PIXEL = Read::STEP * SOURCE_BYTES, WORDS = PIXEL;  // a lane reads four pixels
+    static constexpr int PIXEL = Read::CHANNELS * SOURCE_BYTES, WORDS = PIXEL;  // a lane reads four pixels
     static constexpr int SOURCE_TERMS = !RAW || SOURCE_BYTES == 4 ? TERMS : !SOURCE_IS_FLOAT && WIDE ? 2 : 1;
     // About how many pieces of a row fall to a thread.
-    static constexpr int WANTED = (K::TILES * (In::STEPS ? In::STEPS : 4) * PIXEL + 1) / 2;
+    static constexpr int WANTED = (P::TILES * (In::K_STEPS ? In::K_STEPS : 4) * PIXEL + 1) / 2;
     static constexpr int BURST = WANTED < 8 ? WANTED : 8;
+    static_assert(STAGES * Read::PLANES * 16 == In::Sizes::LINES, "source lines differ in number from tiling.py's");
     using Operand = uint2[In::COUNT][SOURCE_TERMS];
 
     // What this thread fetches of one plane. Positions are bytes from its first piece of 16.
@@ -44,7 +45,7 @@ struct Rows {
     u32 to, lines[Read::PLANES][2];  // in the first chunk: this thread's first piece; its pixels of rows g and g + 8
 
     // Fetches `pixels` from column `left`, in rows `top` to `bottom`. What lies outside the crop has zero weight, so
-    // any integer will do there, but floats are zeroed lest one be a NaN.
+    // any integer will do there, but floats are zeroed because one might be a NaN.
     INLINE Rows(const Work &work, int index, int left, int pixels, int top, int bottom)
         : work(work),
           input(work.inputs[index]),
@@ -53,7 +54,9 @@ struct Rows {
         const u32 base = shared_base() + work.pass.buffers[index].rows;
         const int line_pitch = work.pass.buffers[index].row_pitch, piece = threadIdx.x % ROW_THREADS * 16;
         const int last_row = input.params.src_height - 1;
-        row = top + threadIdx.x / ROW_THREADS, rows_left = bottom - top, stage = 0;
+        row = top + threadIdx.x / ROW_THREADS;
+        rows_left = bottom - top;
+        stage = 0;
         to = base + (row - top) * line_pitch + piece;
         UNROLL for (int p = 0; p < Read::PLANES; p++) {
             const i64 pitch = input.planes[p].strides.pitch;
@@ -62,11 +65,11 @@ struct Rows {
                 return origin + left * PIXEL + (input.band_y.reversed ? last_row - y : y) * pitch;
             };
             const u32 boundary = pitch & 1 ? 15 : 31;  // Pieces that straddle 32-byte sectors would fetch some twice.
-            const int lead = (u64(start(row)) & boundary) - piece;
-            const int readable = lead + row_bytes(p) - left * PIXEL;
-            const int end = lead + pixels * PIXEL;
-            fetches[p] = {start(row) - lead, origin + min(pitch, 0ll) * last_row, min(readable - 15, end), readable,
-                          end};
+            const int head_bytes = (u64(start(row)) & boundary) - piece;
+            const int readable = head_bytes + row_bytes(p) - left * PIXEL;
+            const int end = head_bytes + pixels * PIXEL;
+            fetches[p] = {start(row) - head_bytes, origin + min(pitch, 0ll) * last_row, min(readable - 15, end),
+                          readable, end};
             UNROLL for (int half = 0; half < 2; half++) {
                 const int y = threadIdx.x % 32 / 4 + 8 * half;
                 lines[p][half] =
@@ -121,7 +124,8 @@ struct Rows {
                 if (rest < f.end) fetch_edges(p, line, rest, inside);
                 f.from += input.planes[p].strides.pitch * (input.band_y.reversed ? -16 : 16);
             }
-            row += 16, rows_left -= 16;
+            row += 16;
+            rows_left -= 16;
         }
         stage = following(stage);
         commit_copies();
@@ -160,7 +164,7 @@ struct Rows {
                            : __byte_perm(first, second, 0x400 | a % 4 | b % 4 << 8) & 0x00ff00ff | HALVES_1024;
         } else {
             const u32 pair =
-                Read::STEP == 1 ? first : __byte_perm(first, second, 0x5410 + a % 2 * 0x22 + b % 2 * 0x2200);
+                Read::CHANNELS == 1 ? first : __byte_perm(first, second, 0x5410 + a % 2 * 0x22 + b % 2 * 0x2200);
             if constexpr (SOURCE_IS_FLOAT) {
                 terms[0] = pair;
             } else if constexpr (!WIDE) {
@@ -177,32 +181,32 @@ struct Rows {
 
     // Component `c` of a pixel, from its plane's words.
     INLINE float sample(const u32 (&words)[WORDS], int pixel, int c) const {
-        const int byte = (pixel * Read::STEP + Read::channel(c)) * SOURCE_BYTES;
+        const int byte = (pixel * Read::CHANNELS + Read::channel(c)) * SOURCE_BYTES;
         if (SOURCE_BYTES > 1) return sample_value(input, SourceBits(words[byte / 4] >> byte % 4 * 8));
         // One instruction both picks the byte and puts it in a float's mantissa.
         return __uint_as_float(__byte_perm(words[byte / 4], 0x4b000000, 0x7440 | byte % 4)) - 0x1p23f;
     }
 
-    // The lane's four pixels of row g + 8 * half, `step` times 16 pixels on from the byte `column` of the chunk
+    // The lane's four pixels of row g + 8 * half, `k_step` times 16 pixels on from the byte `column` of the chunk
     // that is at `stage` and starts at row `top`.
-    INLINE void read(int stage, int top, int column, int step, int half, Operand &operand) const {
+    INLINE void read(int stage, int top, int column, int k_step, int half, Operand &operand) const {
         alignas(16) u32 words[Read::PLANES][WORDS];
         UNROLL for (int p = 0; p < Read::PLANES; p++)
-            load(stage + column + lines[p][half], step * 16 * PIXEL, words[p]);
+            load(stage + column + lines[p][half], k_step * 16 * PIXEL, words[p]);
         Pixel v[4] = {};
         if constexpr (!RAW) {
             UNROLL for (int i = 0; i < 4 * Read::COUNT; i++)
                 v[i % 4][Read::slot(i / 4)] = sample(words[Read::plane(i / 4)], i % 4, i / 4);
-            const int x = left + u32(column) / PIXEL + 16 * step + threadIdx.x % 4 * 4;
+            const int x = left + u32(column) / PIXEL + 16 * k_step + threadIdx.x % 4 * 4;
             const int y = top + 8 * half + threadIdx.x % 32 / 4;
             prepare<In>(work, input, x, input.band_y.reversed ? input.params.src_height - 1 - y : y, v);
         }
         UNROLL for (int pair = 0; pair < 2; pair++) {
             UNROLL for (int c = 0; c < In::COUNT; c++) {
                 u32 terms[SOURCE_TERMS];
-                const int first = 2 * pair * Read::STEP + Read::channel(c);
+                const int first = 2 * pair * Read::CHANNELS + Read::channel(c);
                 if constexpr (RAW)
-                    convert(words[Read::plane(c)], first, first + Read::STEP, terms);
+                    convert(words[Read::plane(c)], first, first + Read::CHANNELS, terms);
                 else
                     split(v[2 * pair][In::slot(c)] * LIFT, v[2 * pair + 1][In::slot(c)] * LIFT, terms);
                 UNROLL for (int i = 0; i < SOURCE_TERMS; i++) (pair ? operand[c][i].y : operand[c][i].x) = terms[i];

@@ -62,8 +62,12 @@ struct Power {
 
     INLINE Power(Operands &operands) : top(operands.constant()), gamma(operands.constant()) {
         if (PLAIN) return;
-        scale = operands.constant(), offset = operands.constant(), gain = operands.constant();
-        bias = operands.constant(), toe = operands.constant(), slope = operands.constant();
+        scale = operands.constant();
+        offset = operands.constant();
+        gain = operands.constant();
+        bias = operands.constant();
+        toe = operands.constant();
+        slope = operands.constant();
     }
 
     INLINE float operator()(float x) const {

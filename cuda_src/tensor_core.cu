@@ -1,9 +1,11 @@
 // The tensor-core kernel (sm_80 and up): a separable filter as two banded matrix products, Wy * (source * Wx).
 //
-// A warp owns K::TILES tiles of 16x16 outputs side by side, and a block's warps stand in a row. The block walks down
+// A warp owns P::TILES tiles of 16x16 outputs side by side, and a block's warps stand in a row. The block walks down
 // the source once. Each chunk of 16 rows is filtered horizontally into registers, which are at once the operand of
 // the vertical product, so the intermediate picture never exists. Only the chunks under two rows of tiles are kept.
 // The channels of a pixel end in the same lane, where the pass's steps can mix them.
+//
+// A K-step is 16 source samples along one axis, which is what one product takes. Along y, that is one chunk.
 //
 // A strong reduction has windows too long for one warp's registers, and few tiles. SPLIT warps then share each
 // tile's window, and add up their results at the end.
@@ -11,32 +13,36 @@
 INLINE int warp_part() { return threadIdx.x / 32 % SPLIT; }
 INLINE int warp_column() { return threadIdx.x / 32 / SPLIT; }
 
-template <class K, class In>
+template <class P, class In>
 struct Filter {
-    static constexpr int TILES = K::TILES, COUNT = In::COUNT, STEPS = In::STEPS, HELD = In::HELD;
-    using Fetcher = Rows<K, In>;
+    static constexpr int TILES = P::TILES, COUNT = In::COUNT, K_STEPS = In::K_STEPS, HELD = In::HELD;
+    using Fetcher = Rows<P, In>;
     using Weights = uint4[TERMS];
     using Chunk = uint4[COUNT][TERMS];  // a tile's 16 columns of 16 rows, as the vertical product takes them
     using Sums = float[TILES][SLOTS][2][4];
     static constexpr int KEPT_BYTES = 32 * TILES * sizeof(Chunk);
+    static constexpr int PARTIAL_SUMS = SPLIT > 1 ? 32 * TILES * COUNT * 8 : 0;  // that each warp hands on
+    static_assert(KEPT_BYTES == In::Sizes::KEPT_BYTES, "kept chunks differ in size from tiling.py's");
+    static_assert(PARTIAL_SUMS * sizeof(float) == In::Sizes::PARTIAL_BYTES,
+                  "partial sums differ in size from tiling.py's");
 
     const Input &input;
     const Buffers &buffers;
-    // This warp's share of the horizontal steps. Those past the end of the band have zero weights.
-    const int share = share_of(input), first_step = warp_part() * share;
+    // This warp's share of the horizontal K-steps. Those past the end of the band have zero weights.
+    const int share = share_of(input), first_k_step = warp_part() * share;
     Fetcher rows;
-    int columns[TILES];                 // where each tile's window starts in a line
-    int operands[TILES];                // and its first operand
-    Weights held[TILES][HELD + !HELD];  // the first horizontal steps; any others come from the cache each time
-    Window windows;                     // lane i has that of the block's row of tiles i
-    Window window;                      // of the next row of tiles
-    Weights upcoming;                   // the next vertical step, fetched early to hide its latency
-    int frontier;                       // the first row that is not filtered yet
-    u32 kept;                           // this lane's place in the ring of kept chunks
-    int kept_end = 0;                   // and the offset there past the latest
+    int columns[TILES];                     // where each tile's window starts in a line
+    int operands[TILES];                    // each tile's first operand
+    Weights held[TILES][HELD ? HELD : 1];   // the first horizontal K-steps; others come from the cache each time
+    Window windows;                         // lane i has the vertical window of the block's row of tiles i
+    Window window;                          // the vertical window of the next row of tiles
+    Weights upcoming;                       // the next vertical K-step, fetched early to hide its latency
+    int frontier;                           // the first row that is not filtered yet
+    u32 kept;                               // this lane's place in the ring of kept chunks
+    int kept_end = 0;                       // the offset in that ring just past the latest chunk
 
     static INLINE int share_of(const Input &input) {
-        return STEPS ? STEPS : max((input.band_x.steps + SPLIT - 1) / SPLIT, HELD);
+        return K_STEPS ? K_STEPS : max((input.band_x.k_steps + SPLIT - 1) / SPLIT, HELD);
     }
 
     static INLINE void load(const Band &band, u32 index, Weights &weights) {
@@ -49,22 +55,23 @@ struct Filter {
                 __shfl_sync(~0u, windows.operand, row)};
     }
 
-    INLINE void load_horizontal(int tile, int step, Weights &weights) const {
+    INLINE void load_horizontal(int tile, int k_step, Weights &weights) const {
         UNROLL for (uint4 &term : weights) term = {};
-        if (first_step + step < input.band_x.steps) load(input.band_x, operands[tile] + step, weights);
+        if (first_k_step + k_step < input.band_x.k_steps) load(input.band_x, operands[tile] + k_step, weights);
     }
 
     // The source under the block. Windows advance steadily, though leftwards in a mirrored picture.
     static INLINE Fetcher rows_under(const Work &work, int index) {
         const Input &input = work.inputs[index];
-        const auto ends = [](const Band &band, u32 start, u32 end, int least_steps) {
+        const auto ends = [](const Band &band, u32 start, u32 end, int least_k_steps) {
             const Window &first = band.windows[start / 16], &last = band.windows[(end - 1) / 16];
             return make_int2(min(first.start, last.start),
-                             max(first.start, last.start) + max(last.end - last.start, 16 * least_steps));
+                             max(first.start, last.start) + max(last.end - last.start, 16 * least_k_steps));
         };
-        // Steps beyond a band's own have zero weights, but a float that was never written might be a NaN.
+        // K-steps past the end of a band have zero weights. Floats are still fetched there, since stale shared memory
+        // might hold a NaN, and zero times a NaN is a NaN.
         const int2 x = ends(input.band_x, work.x, min(work.x + work.pass.tile_width, work.width()),
-                            SOURCE_IS_FLOAT * SPLIT * share_of(input));
+                            SOURCE_IS_FLOAT ? SPLIT * share_of(input) : 0);
         const int2 y = ends(input.band_y, work.y, min(work.y + work.tile_height, work.height()), 0);
         return Fetcher(work, index, x.x, x.y - x.x, y.x, y.y);
     }
@@ -73,11 +80,11 @@ struct Filter {
         : input(work.inputs[index]), buffers(work.pass.buffers[index]), rows(rows_under(work, index)) {
         UNROLL for (int tile = 0; tile < TILES; tile++) {
             // Tiles past the edge repeat the last one, and are not stored.
-            const Window &across =
+            const Window &x_window =
                 input.band_x.windows[min(work.x / 16u + warp_column() * TILES + tile, (work.width() - 1) / 16u)];
-            columns[tile] = (across.start - rows.left + 16 * first_step) * Fetcher::PIXEL;
-            operands[tile] = across.operand + first_step;
-            UNROLL for (int step = 0; step < HELD; step++) load_horizontal(tile, step, held[tile][step]);
+            columns[tile] = (x_window.start - rows.left + 16 * first_k_step) * Fetcher::PIXEL;
+            operands[tile] = x_window.operand + first_k_step;
+            UNROLL for (int k_step = 0; k_step < HELD; k_step++) load_horizontal(tile, k_step, held[tile][k_step]);
         }
         windows = input.band_y.windows[min(work.y / 16u + threadIdx.x % 32, (work.height() - 1) / 16u)];
         if (work.y + threadIdx.x % 32 * 16 >= work.height()) windows.start = windows.end;  // so nothing is kept for it
@@ -90,23 +97,24 @@ struct Filter {
     INLINE void filter_horizontally(int stage, int top, int tile, Chunk &chunk) const {
         float sums[COUNT][2][4];
         UNROLL for (int i = 0; i < COUNT * 8; i++) (&sums[0][0][0])[i] = -EXCESS;
-        const auto add_step = [&](int step, const Weights &weights) {
+        const auto add_k_step = [&](int k_step, const Weights &weights) {
             UNROLL for (int half = 0; half < 2; half++) {
                 typename Fetcher::Operand operand;
-                rows.read(stage, top, columns[tile], step, half, operand);
+                rows.read(stage, top, columns[tile], k_step, half, operand);
                 UNROLL for (int c = 0; c < COUNT; c++) multiply_add(sums[c][half], weights, operand[c]);
             }
         };
-        const auto stream_step = [&](int step) {
+        const auto stream_k_step = [&](int k_step) {
             Weights weights;
-            load_horizontal(tile, step, weights);
-            add_step(step, weights);
+            load_horizontal(tile, k_step, weights);
+            add_k_step(k_step, weights);
         };
-        UNROLL for (int step = 0; step < HELD; step++) add_step(step, held[tile][step]);
-        if constexpr (STEPS == 0) {
-            _Pragma("unroll (Fetcher::RAW ? 4 : 1)") for (int step = HELD; step < share; step++) stream_step(step);
+        UNROLL for (int k_step = 0; k_step < HELD; k_step++) add_k_step(k_step, held[tile][k_step]);
+        if constexpr (K_STEPS == 0) {
+            _Pragma("unroll (Fetcher::RAW ? 4 : 1)")
+            for (int k_step = HELD; k_step < share; k_step++) stream_k_step(k_step);
         } else {
-            UNROLL for (int step = HELD; step < STEPS; step++) stream_step(step);
+            UNROLL for (int k_step = HELD; k_step < K_STEPS; k_step++) stream_k_step(k_step);
         }
         UNROLL for (int c = 0; c < COUNT; c++) {
             u32 terms[4][TERMS];
@@ -178,13 +186,13 @@ struct Filter {
         NO_UNROLL for (; top < bottom; top += 16) add_chunk<false>(top, next_operand(), sums);
         frontier = bottom;
         if constexpr (SPLIT > 1) {
-            constexpr int EACH = TILES * COUNT * 8 * 32;
             float *mine =
-                shared_at<float>(shared_base() + buffers.partial) + threadIdx.x / 32 * EACH + threadIdx.x % 32;
+                shared_at<float>(shared_base() + buffers.partial) + threadIdx.x / 32 * PARTIAL_SUMS + threadIdx.x % 32;
             if (warp_part()) for_each_sum(sums, [&](int i, float &sum) { mine[32 * i] = sum; });
             __syncthreads();
             UNROLL for (int part = 1; part < SPLIT; part++) {
-                if (!warp_part()) for_each_sum(sums, [&](int i, float &sum) { sum += mine[part * EACH + 32 * i]; });
+                if (!warp_part())
+                    for_each_sum(sums, [&](int i, float &sum) { sum += mine[part * PARTIAL_SUMS + 32 * i]; });
             }
             __syncthreads();
         }
@@ -192,21 +200,21 @@ struct Filter {
     }
 };
 
-template <class K>
-struct Filter<K, Absent> {
+template <class P>
+struct Filter<P, Absent> {
     INLINE Filter(const Work &, int) {}
-    INLINE void filter(int, float (&)[K::TILES][SLOTS][2][4]) {}
+    INLINE void filter(int, float (&)[P::TILES][SLOTS][2][4]) {}
 };
 
-template <class K>
+template <class P>
 struct TensorCore {
     INLINE void run(const Work &work) {
-        Filter<K, typename K::First> first(work, 0);
-        Filter<K, typename K::Second> second(work, 1);
-        const int x = work.x + warp_column() * K::TILES * 16, end = min(work.y + work.tile_height, work.height());
-        Results<K> results(work, x);
+        Filter<P, typename P::First> first(work, 0);
+        Filter<P, typename P::Second> second(work, 1);
+        const int x = work.x + warp_column() * P::TILES * 16, end = min(work.y + work.tile_height, work.height());
+        Results<P> results(work, x);
         NO_UNROLL for (int y = work.y; y < end; y += 16) {
-            float sums[K::TILES][SLOTS][2][4] = {};
+            float sums[P::TILES][SLOTS][2][4] = {};
             first.filter((y - work.y) / 16u, sums);
             second.filter((y - work.y) / 16u, sums);
             if (x < work.width() && warp_part() == 0) results.store(y, y + 16 >= end, sums);
@@ -215,5 +223,5 @@ struct TensorCore {
 };
 
 extern "C" __global__ void __maxnreg__(REGISTERS) resample(const IN_PLACE Launch launch) {
-    dispatch<TensorCore, KINDS>(launch);
+    dispatch<TensorCore, PASS_TYPES>(launch);
 }

@@ -6,7 +6,7 @@ from them.
 
 from ctypes import Structure, c_float, c_int, c_int64, c_uint64, sizeof
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,9 +36,9 @@ CUDAScaleKernelParams = _struct(
     offsets=Pointer,
     filter_size=c_int,
 )
-Strides = _struct("Strides", step=c_int64, pitch=c_int64, item=c_int64)
+Strides = _struct("Strides", pixel=c_int64, pitch=c_int64, item=c_int64)
 SourcePlane = _struct("SourcePlane", data=Pointer, texture_base=Pointer, strides=Strides)
-Band = _struct("Band", operands=Pointer, windows=Pointer, steps=c_int, reversed=c_int)
+Band = _struct("Band", operands=Pointer, windows=Pointer, k_steps=c_int, reversed=c_int)
 Input = _struct(
     "Input",
     params=CUDAScaleKernelParams,
@@ -53,11 +53,19 @@ Input = _struct(
 )
 Buffers = _struct("Buffers", rows=c_int, row_pitch=c_int, partial=c_int, kept=c_int, kept_size=c_int)
 
-KERNEL_PARAMS, INPUT = np.dtype(CUDAScaleKernelParams), np.dtype(Input)
+KERNEL_PARAMS = np.dtype(CUDAScaleKernelParams)
+INPUT = np.dtype(Input)
+
+
+class SizedStructs(NamedTuple):
+    """The mirrors whose sizes depend on the variant."""
+
+    one_pass: Any
+    launch: Any
 
 
 @cache
-def sized_structs(passes: int, inputs: int, constants: int) -> tuple[Any, Any]:
+def sized_structs(passes: int, inputs: int, constants: int) -> SizedStructs:
     """`Pass` and `Launch` for these values of the macros of the same names."""
     pass_struct = _struct(
         "Pass",
@@ -69,14 +77,14 @@ def sized_structs(passes: int, inputs: int, constants: int) -> tuple[Any, Any]:
         low=c_float * 4,
         high=c_float * 4,
         background=c_float * 4,
-        kind=c_int,
+        type_index=c_int,
         blocks_x=c_int,
         tile_width=c_int,
         tile_height=c_int * 2,
         first_block=c_int * 2,
         staging=c_int,
     )
-    return pass_struct, _struct(
+    launch_struct = _struct(
         "Launch",
         passes=pass_struct * passes,
         items=Pointer,
@@ -84,6 +92,7 @@ def sized_structs(passes: int, inputs: int, constants: int) -> tuple[Any, Any]:
         blocks_per_item=c_int * 2,
         first_late_item=c_int,
     )
+    return SizedStructs(pass_struct, launch_struct)
 
 
 def layout_checks(passes: int, inputs: int, constants: int) -> str:
@@ -99,6 +108,6 @@ def layout_checks(passes: int, inputs: int, constants: int) -> str:
         *sized_structs(passes, inputs, constants),
     ):
         checks.append(f"CHECK_SIZE({struct.__name__}, {sizeof(struct)})")
-        for name, kind in struct._fields_:
-            checks.append(f"CHECK_FIELD({struct.__name__}, {name}, {getattr(struct, name).offset}, {sizeof(kind)})")
+        for name, ctype in struct._fields_:
+            checks.append(f"CHECK_FIELD({struct.__name__}, {name}, {getattr(struct, name).offset}, {sizeof(ctype)})")
     return " ".join(checks)

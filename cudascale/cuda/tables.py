@@ -13,19 +13,23 @@ from cudascale.color import dither_thresholds
 from cudascale.cuda import runtime
 from cudascale.cuda.bands import Role, make_band
 from cudascale.cuda.runtime import Constant
-from cudascale.cuda.variant import CUBIC_SHIFT, Variant
+from cudascale.cuda.tiling import OPERAND_BYTES
+from cudascale.cuda.variant import CUBIC_SHIFT, pack_variant
 from cudascale.filters import Axis
 from cudascale.steps import LUT_SHIFT
 
 _CACHE_BYTES = 32 << 20
-_OPERAND_BYTES = 512  # a 16x16 block of 16-bit weights
+_OVERHEAD_BYTES = 2048  # is added to each entry's size, so that the cache also bounds the number of tiny tables
+_ALIGNMENT = 128  # bytes, of each part of an upload
 
 
 class AxisTables:
     """An axis's table, with its band unless `role.terms` is 0. Nothing is uploaded until `fill` is called."""
 
     def __init__(self, axis: Axis, role: Role, device: int) -> None:
-        self.axis, self._role, self._device = axis, role, device
+        self.axis = axis
+        self._role = role
+        self._device = device
         table = axis.table()
         self._taps = table.weights.shape[1]
         self._parts: list[np.ndarray] = [table.weights, table.offsets]
@@ -33,35 +37,54 @@ class AxisTables:
         self._operand_bytes = 0
         if self.band:
             self._parts.append(self.band.windows)
-            self._operand_bytes = len(self.band.windows) * self.band.steps * role.terms * _OPERAND_BYTES
-        self.nbytes = sum(part.nbytes for part in self._parts) + self._operand_bytes + 2048
-        self._addresses, self._lock = list[int](), threading.Lock()
+            self._operand_bytes = len(self.band.windows) * self.band.k_steps * role.terms * OPERAND_BYTES
+        self.nbytes = sum(part.nbytes for part in self._parts) + self._operand_bytes + _OVERHEAD_BYTES
+        self._memory: Constant | None = None
+        self._addresses: list[int] = []
+        self._lock = threading.Lock()
 
     def fill(self, record: Any) -> None:
         """Sets this axis's fields of an `Input` struct."""
         with self._lock:
-            weights, offsets, *banded = self._addresses = self._addresses or self._upload()
-        axis, params = self.axis, record.params
-        band = (banded[1], banded[0], self.band.steps, self.band.reversed) if self.band else ()
+            if not self._addresses:
+                self._addresses = self._upload()
+        weights, offsets, *band_addresses = self._addresses
+        band: tuple[int, ...] = ()
+        if self.band:
+            windows, operands = band_addresses
+            band = (operands, windows, self.band.k_steps, self.band.reversed)
+        axis = self.axis
+        params = record.params
         if self._role.vertical:
-            record.weights_y, record.offsets_y, record.filter_size_y = weights, offsets, self._taps
-            params.src_height, record.picture_y, record.band_y = axis.size, (axis.before, axis.count), band
+            record.weights_y = weights
+            record.offsets_y = offsets
+            record.filter_size_y = self._taps
+            params.src_height = axis.size
+            record.picture_y = (axis.before, axis.count)
+            record.band_y = band
         else:
-            params.weights, params.offsets, params.filter_size = weights, offsets, self._taps
-            params.src_width, record.picture_x, record.band_x = axis.size, (axis.before, axis.count), band
+            params.weights = weights
+            params.offsets = offsets
+            params.filter_size = self._taps
+            params.src_width = axis.size
+            record.picture_x = (axis.before, axis.count)
+            record.band_x = band
 
     def _upload(self) -> list[int]:
-        axis, role, band = self.axis, self._role, self.band
-        blocks = [part.tobytes() + bytes(-part.nbytes % 128) for part in self._parts]
+        """The addresses of the weights and offsets, and then of the windows and operands if there is a band."""
+        axis = self.axis
+        role = self._role
+        band = self.band
+        blocks = [part.tobytes() + bytes(-part.nbytes % _ALIGNMENT) for part in self._parts]
         starts = [0, *accumulate(map(len, blocks))]
 
         def pack(address: int) -> None:
             assert band
-            numbers = self._taps, axis.outputs, axis.size, band.steps, band.reversed, role.along_rows, not role.vertical
-            kernel = runtime.kernel(Variant("pack", (("TERMS", role.terms),)), self._device)
-            kernel(
-                (len(band.windows) * band.steps,), (32, 4), (*(address + start for start in starts), *map(int, numbers))
-            )
+            sizes = self._taps, axis.outputs, axis.size, band.k_steps
+            flags = band.reversed, role.along_rows, not role.vertical
+            arguments = (*(address + start for start in starts), *map(int, sizes + flags))
+            kernel = runtime.kernel(pack_variant(role.terms), self._device)
+            kernel((len(band.windows) * band.k_steps,), (32, 4), arguments)
 
         self._memory = Constant(self._device, b"".join(blocks), self._operand_bytes, pack if band else None)
         self._parts = []
@@ -74,9 +97,11 @@ _look_ups: WeakValueDictionary[tuple[int, int], "LookUp"] = WeakValueDictionary(
 
 
 class LookUp(Constant):
+    """A curve's look-up table on one GPU, as piecewise cubics."""
+
     def __init__(self, device: int, table: np.ndarray) -> None:
         super().__init__(device, _cubics(table))
-        self._table = table  # so that its id, which is our key, is not used again
+        self._table = table  # The cache is keyed by the table's id, which must not pass to another array.
 
 
 def _cubics(table: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from cuda.core import Program, ProgramOptions
 
 import cudascale
-from cudascale.cuda.choice import Choice
+from cudascale.cuda.choice import LaunchPlan
 from cudascale.cuda.tiling import Limits
 
 GPUS = {
@@ -17,7 +17,7 @@ GPUS = {
 def choice_for(source, gpu="sm_90", kind=cudascale.Scaler, **options):
     """How this call would be launched, were the host `source` on that GPU."""
     (part,) = kind(**options)._job_for(source, None).parts
-    return Choice(*part, GPUS[gpu], 0)
+    return LaunchPlan(*part, GPUS[gpu], 0)
 
 
 def cubin(source_text, gpu):

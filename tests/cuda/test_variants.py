@@ -2,14 +2,17 @@
 
 import ctypes
 import itertools
+import re
 
 import numpy as np
 import pytest
 
-from cudascale import Frame, TensorScaler
+from cudascale import Frame, Scaler, TensorScaler
 from cudascale.color import SITES
+from cudascale.cuda import tiling
+from cudascale.cuda.choice import LaunchPlan
 from cudascale.cuda.params import KERNEL_PARAMS, sized_structs
-from cudascale.cuda.variant import Variant
+from cudascale.cuda.variant import pack_variant
 from cudascale.formats import FORMATS
 from tests.cuda.offline import GPUS, choice_for, cubin
 
@@ -38,7 +41,7 @@ def test_the_tensor_core_kernel_compiles(gpu, call):
 
 @pytest.mark.parametrize(("gpu", "terms"), [("sm_80", 1), ("sm_90", 2), ("sm_120", 3)])
 def test_the_packing_kernel_compiles(gpu, terms):
-    assert cubin(Variant("pack", (("TERMS", terms),)).source(), gpu).startswith(b"\x7fELF")
+    assert cubin(pack_variant(terms).source(), gpu).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("gpu", "call"), [*zip(GPUS, CALLS, strict=False), ("sm_75", "float")])
@@ -54,6 +57,47 @@ def test_a_struct_that_drifts_from_its_mirror_does_not_compile():
     swapped = choice.variant.source().replace("int src_left, src_top,", "int src_top, src_left,")
     with pytest.raises(Exception, match="CUDAScaleKernelParams::src_left differs"):
         cubin(swapped, "sm_75")
+
+
+@pytest.mark.parametrize(
+    ("constant", "message"),
+    [("OPERAND_BYTES", "kept chunks differ"), ("_SUM_BYTES", "partial sums differ"), ("_SPARE_BYTES", "patch differs")],
+)
+def test_shared_memory_that_python_sizes_otherwise_does_not_compile(monkeypatch, constant, message):
+    monkeypatch.setattr(tiling, constant, getattr(tiling, constant) + 256)
+    choice = choice_for(np.empty((64, 640), np.float32), width=32, height=32)
+    with pytest.raises(Exception, match=message):
+        cubin(choice.variant.source(), "sm_90")
+
+
+def test_a_general_kernel_with_too_little_shared_memory_does_not_compile():
+    choice = choice_for(CALLS["float"][0], "sm_75", width=9)
+    with pytest.raises(Exception, match="reserves too little"):
+        cubin(choice.variant.having(FILTERED_BYTES=choice.tiling.shared_bytes - 1).source(), "sm_75")
+
+
+@pytest.mark.parametrize(("kernel", "gpu"), [("general", "sm_75"), ("tensor-core", "sm_90"), ("pack", None)])
+def test_the_header_lists_the_macros_that_python_defines(kernel, gpu):
+    variant = choice_for(CALLS["video"][0], gpu, width=320).variant if gpu else pack_variant(1)
+    assert variant.kernel == kernel
+    preamble, header, *files = re.split(r"#line 1 .*\n", variant.source())
+    listed = [
+        name
+        for kernels, entries in re.findall(r"// \[(.*)\]\n((?://   .*\n)+)", header)
+        if kernel in kernels.split(", ")
+        for name in re.findall(r"//   (\w+) +\w", entries)
+    ]
+    assert sorted(listed) == sorted(re.findall(r"#define (\w+)", preamble))
+    code = re.sub(r"//.*", "", "".join(files))
+    assert set(listed) <= set(re.findall(r"\w+", code))
+
+
+def test_a_pass_with_a_third_input_is_refused():
+    ((plan, source, target),) = Scaler(width=8)._job_for(CALLS["float"][0], None).parts
+    (stage,) = plan.stages
+    passes = tuple(one._replace(inputs=one.inputs * 3) for one in stage.passes)
+    with pytest.raises(NotImplementedError, match="at most two inputs in a pass, not 3"):
+        LaunchPlan(plan._replace(stages=(stage._replace(passes=passes),)), source, target, GPUS["sm_90"], 0)
 
 
 def test_the_parameter_block_is_laid_out_as_ffmpegs():
@@ -72,8 +116,8 @@ def test_every_launch_fits_the_4_kb_of_a_kernels_arguments():
         frame = Frame.empty(source, 8, 8, transfer="hlg", matrix="bt601")
         matrix = "rgb" if "gb" in target else "bt709"
         choice = choice_for(frame, width=4, format=target, transfer=transfer, matrix=matrix, linear=linear)
-        assert ctypes.sizeof(sized_structs(*choice.counts)[1]) <= 4096
-        assert max(len(route.numbers.tables) for route in choice.routes) <= 6
+        assert ctypes.sizeof(sized_structs(*choice.counts).launch) <= 4096
+        assert max(len(route.step_data.tables) for route in choice.routes) <= 6
 
 
 @pytest.mark.parametrize("site", SITES)
@@ -84,7 +128,7 @@ def test_the_tables_of_a_side_are_the_interpolation_that_kernels_do(site):
     calls = [(each.name, linear) for each in grids.values() for linear in {True, not each.has_alpha}]
     for (name, linear), size in itertools.product(calls, (1, 8, 13)):
         choice = choice_for(Frame.empty(name, size, size, chroma_location=site), width=4, linear=linear)
-        (side,) = {route.side[0] for route in choice.routes if route.side}
+        (side,) = {route.side.read for route in choice.routes if route.side}
         assert side.left == side.top == 0
         for axis in side.x, side.y:
             samples, (weights, offsets) = np.random.default_rng(0).random(axis.size), axis.table()
