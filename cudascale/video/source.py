@@ -19,6 +19,7 @@ from cudascale.video import logs
 from cudascale.video.audit import Audit
 from cudascale.video.bitstream import EntryPoints
 from cudascale.video.decoder import new_context
+from cudascale.video.input_bytes import InputFile, PipeBytes, Tap
 from cudascale.video.probe import STAMPS_TO_MEASURE, Video, software_decoder_name, stated_rate
 from cudascale.video.report import FileError
 from cudascale.video.threads import Crew, burst
@@ -58,6 +59,7 @@ class Source:
         """Of each stream that had one among the packets read while probing. Cover art and ADTS always do."""
         self.seekable = self._file.seekable()
         self._opened = os.fstat(self._file.fileno()) if self.seekable else None
+        self._pipe = None if self.seekable else PipeBytes(self._file)
         try:
             self._open({})
             if self.seekable and (search := self._options_for_reopening()):
@@ -78,8 +80,8 @@ class Source:
             self._file.close()
 
     def packets(self) -> Iterator[av.Packet]:
-        descriptor = self._file.fileno() if self.seekable and not self._has_skipped else None
-        audit = Audit(self.container, self.videos, self.origin, descriptor, self._opened)
+        descriptor = self._file.fileno() if self.seekable else None
+        audit = Audit(self.container, self.videos, self.origin, descriptor, self._opened, self._pipe, self._has_skipped)
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         for packet in self._timeline.packets(audit.see, audit.note_splice):
             # Outside broadcasts a corrupt packet is the stump of a cut, and would cost the frames still in the decoder.
@@ -150,7 +152,7 @@ class Source:
             self.container.close()
             self._file.seek(0)
         try:
-            self.container: InputContainer = _open_container(self._file, search)
+            self.container: InputContainer = _open_container(self._pipe.tap if self._pipe else self._file, search)
         except av.FFmpegError as error:
             raise FileError(self._why_unreadable(error)) from None
         self._format = self.container.format.name
@@ -270,7 +272,7 @@ def _index_steps_back(streams: Iterable[Stream]) -> bool:
     return any(after < before for stream in times for before, after in pairwise(stream))
 
 
-def _open_container(file: BinaryIO, search: dict[str, str]) -> InputContainer:
+def _open_container(file: BinaryIO | Tap, search: dict[str, str]) -> InputContainer:
     # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
     options = {"protocol_whitelist": "none", "fflags": "-genpts"} | search
     return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS), "export_xmp": "1"}, options, buffer_size=1 << 18)
@@ -278,7 +280,7 @@ def _open_container(file: BinaryIO, search: dict[str, str]) -> InputContainer:
 
 def _open_file(name: str) -> BinaryIO:
     try:
-        file = open(0 if name == "-" else name, "rb", buffering=0, closefd=name != "-")  # noqa: SIM115
+        file = InputFile(0 if name == "-" else name, closefd=name != "-")
     except (OSError, ValueError) as error:
         raise FileError(f"the input cannot be opened: {logs.reason(error)}") from None
     status = os.fstat(file.fileno())

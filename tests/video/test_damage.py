@@ -32,6 +32,7 @@ KINDS = {
     "a.y4m": ("rawvideo", None, {}),
     "a.flv": ("libx264", "aac", {}),
     "a.avi": ("mpeg4", "mp2", {}),
+    "a.nut": ("mpeg4", "mp2", {}),
     "a.ivf": ("libvpx", None, {}),
     "a.vob": ("mpeg2video", "mp2", {}),
     "a.ts": ("libx264", "aac", {}),
@@ -116,6 +117,26 @@ def test_each_spoiling_is_reported_and_health_is_not(tmp_path, healthy, name):
         if not is_reported(tmp_path / name, spoil(data, at, dice)):
             missed.append((spoiling, at))
     assert not missed
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.ogv", "a.wmv", "a.flv", "a.nut", "a.y4m", "a.ts"])
+def test_a_pipe_is_checked_like_a_file(tmp_path, healthy, name):
+    data = healthy(name).read_bytes()
+    os.mkfifo(pipe := tmp_path / name)
+    assert not audit(pipe, data)
+    for spoiling in "cut", "hole":
+        assert audit(pipe, SPOILINGS[spoiling](data, len(data) // 2 + 1, None))
+
+
+def test_a_cut_file_whose_last_bytes_point_nowhere_still_opens(tmp_path, healthy):
+    data = healthy("a.nut").read_bytes()
+    assert audit(tmp_path / "in.nut", data[: len(data) // 2] + b"\x01" * 12)
+
+
+@pytest.mark.parametrize("suffix", [".wmv", ".flv"])
+def test_a_held_last_frame_is_no_damage_after_a_seek(tmp_path, suffix):
+    source = clip(tmp_path / f"in{suffix}", frames(75), codec={".wmv": "wmv2", ".flv": "libx264"}[suffix], last=3000)
+    assert sum(len(batch.times) for batch in cudascale.read(source, width=8, height=8, device="cpu", start=2)) == 25
 
 
 @pytest.mark.parametrize("name", ["faststart.mp4", "fragmented.mp4", "a.mkv", "a.ogv", "a.wmv", "a.mxf", "a.avi"])
