@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -18,7 +18,9 @@ from cudascale.video.sizes import Size
 from cudascale.video.source import PACKET_OVERHEAD, Source
 from cudascale.video.tags import FileTags
 from cudascale.video.target import Target
-from cudascale.video.tracks import Cover, Tracks
+from cudascale.video.track import Cover, describe
+from cudascale.video.tracks import Tracks
+from cudascale.video.xmp import append_xmp
 
 _MOST_BYTES_WAITING = 64 << 20
 
@@ -34,11 +36,14 @@ class Output:
         self.renditions = [Rendition(video, container, size, options, in_ladder) for video in source.videos]
         self._tracks = Tracks(source, container, options)
         self._tags = FileTags(source, container, options, self._tracks.has_cover, target.is_stream)
+        self._streams: dict[int, Stream] = {}
         if refusal := container.refusal(self._add_streams):
             raise FileError(f"{container.label} cannot hold these streams together ({refusal}); write a .mkv file")
         self.notes = [note for each in self.renditions for note in each.notes] + self._tracks.notes + self._tags.notes
+        self.notes += [note for track in self._tracks.kept.values() for note in track.notes]
         self.frames = 0
-        self.unusable_packets = 0
+        self._unusable = Counter[int]()
+        """For each track, the packets that could not be converted or written."""
         self._waiting: deque[tuple[float, av.Packet]] = deque()
         self._waiting_bytes = 0
         self._copier = av.BitStreamFilterContext("null")
@@ -49,11 +54,15 @@ class Output:
     def seconds_written(self) -> float:
         return max(*self._video_times.values(), 0)
 
+    @property
+    def unusable_packets(self) -> int:
+        return self._unusable.total()
+
     def _add_streams(self, muxer: av.container.OutputContainer) -> None:
         parts = {each.video.index: each.add for each in self.renditions} | {
             i: each.add for i, each in self._tracks.kept.items()
         }
-        self._streams: dict[int, Stream] = {index: parts[index](muxer) for index in sorted(parts)}
+        self._streams = {index: parts[index](muxer) for index in sorted(parts)}
         self._tags.add(muxer)
 
     def open(self) -> None:
@@ -71,7 +80,8 @@ class Output:
                 self._write(index, packet)
 
     def write_video(self, index: int, packets: list[av.Packet]) -> None:
-        self.frames += len(packets) * (index == self.renditions[0].video.index)
+        if index == self.renditions[0].video.index:
+            self.frames += len(packets)
         for packet in packets:
             self._write(index, packet)
             self._video_times[index] = (packet.dts or 0) * float(packet.time_base)
@@ -86,7 +96,7 @@ class Output:
             raise FileError(
                 f"track {packet.stream_index} starts too late to be set up; write a .ts file, or use --drop audio"
             )
-        if packet.stream_index in self._tracks.kept and not self._is_hidden(packet):
+        if packet.stream_index in self._tracks.kept:
             # Muxing changes a packet, so one that another output needs too is given its own reference to the data.
             own = self._copier.filter(packet)[0] if is_shared else packet
             own.time_base = packet.time_base
@@ -94,20 +104,19 @@ class Output:
             self._waiting_bytes += packet.size + PACKET_OVERHEAD
             self._release(max(self._video_times.values()))
 
-    def _is_hidden(self, packet: av.Packet) -> bool:
-        """An edit list hides some sound. What leads up to the start is kept where it can be hidden again."""
-        can_hide = self._container.is_quicktime or self._container.is_matroska
-        return packet.is_discard and not (can_hide and (packet.pts or 0) <= 0)
-
     def finish(self) -> None:
         self._release(math.inf)
         for index, track in self._tracks.kept.items():
             self._convert(index, None)
-            self.notes += track.notes
+            self.notes += [note for note in track.notes if note not in self.notes]
+            if track.source.type == "audio" and self._unusable[index] and index not in self._last_dts:
+                raise FileError(f"no packet of {describe(track.source)} can be used; leave it out with --drop audio")
         self._muxer.close()
         if seconds := self._tags.late_creation_time:
             descriptor = self._file.fileno()
             write_creation_time(descriptor, seconds, 0, os.fstat(descriptor).st_size)
+        if self._tags.xmp:
+            append_xmp(self._file, self._tags.xmp)
 
     def abandon(self) -> None:
         """PyAV skips the trailer, which for MP4 means rewriting the whole file, once the file is closed."""
@@ -128,7 +137,7 @@ class Output:
         except av.FFmpegError as error:
             if isinstance(error, OSError | MemoryError) and not isinstance(error, PermissionError):
                 raise
-            self.unusable_packets += 1
+            self._unusable[index] += 1
 
     def _write(self, index: int, packet: av.Packet) -> None:
         """Muxers insist on decoding times that rise, which joins, splices and rounding can all upset by a little."""
@@ -140,7 +149,8 @@ class Output:
             dts = pts if pts is not None else 0 if last is None else last + (packet.duration or 0)
         dts = dts if pts is None else min(dts, pts)
         if last is not None:
-            dts = max(dts, last + (stream.type == "video" or not self._container.is_matroska))
+            may_repeat = stream.type != "video" and self._container.is_matroska
+            dts = max(dts, last if may_repeat else last + 1)
         packet.pts, packet.dts = dts if pts is None else max(pts, dts), dts
         self._last_dts[index] = dts
         self._muxer.mux_one(packet)

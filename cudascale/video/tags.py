@@ -1,6 +1,7 @@
 """Tags and chapters: which are still true after scaling, and which a container would lose."""
 
 import re
+from datetime import UTC, datetime
 
 from av.container import OutputContainer
 from av.stream import Stream
@@ -10,6 +11,7 @@ from cudascale.video.containers import Container
 from cudascale.video.creation_time import quicktime_seconds
 from cudascale.video.options import FileOptions
 from cudascale.video.probe import Video
+from cudascale.video.recording_date import recording_date
 from cudascale.video.source import Source
 
 # These describe the old file or its old video stream, and the muxer writes its own.
@@ -113,6 +115,7 @@ class FileTags:
     ) -> None:
         keeps = "metadata" not in options.drop
         given = _service_tags(source) | source.container.metadata if keeps else {}
+        xmp = given.pop("xmp", "") if "mov" in source.container.format.name else ""
         # Matroska writes names in capitals, and the other muxers only know them in lower case.
         standard = _MOV_TAGS if container.muxer == "mov" else _MP4_TAGS
         self._tags = {
@@ -122,6 +125,8 @@ class FileTags:
         }
         if "creation_time" in self._tags:  # An MP4 with custom tags has it twice.
             self._tags["creation_time"] = self._tags["creation_time"].partition(";")[0]
+        if keeps and (recorded := recording_date(source)):
+            self._add_recording_date(recorded)
         self._chapters = source.container.chapters() if keeps else []
         for chapter in self._chapters:
             shift = round(source.origin / exact(chapter["time_base"]))
@@ -135,7 +140,11 @@ class FileTags:
         if self.needs_custom and not is_stream and (seconds := quicktime_seconds(self._tags.get("creation_time", ""))):
             self.late_creation_time = seconds
             del self._tags["creation_time"]
+        self.xmp = xmp if container.muxer == "mp4" and not is_stream else ""
+        """For `append_xmp`, since the muxer does not write it."""
         self.notes = []
+        if xmp and not self.xmp:
+            self.notes.append("left out the XMP metadata, which only an .mp4 file keeps")
         if (count := len(_programmes(source))) > 1:
             self.notes.append(f"merged the tracks of {count} programmes into one")
         if container.is_quicktime and custom and has_cover:
@@ -145,6 +154,12 @@ class FileTags:
                 self.notes.append(f"{container.label} may not hold these tags: {', '.join(unsure)}")
             if self._chapters:
                 self.notes.append(f"left out chapters, which {container.label} cannot hold")
+
+    def _add_recording_date(self, recorded: datetime) -> None:
+        """A creation time that the file has already may be when a tape was captured, and then both are kept."""
+        text = recorded.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if self._tags.setdefault("creation_time", text) != text:
+            self._tags["date_recorded"] = text
 
     def add(self, output: OutputContainer) -> None:
         output.metadata.update(self._tags)
