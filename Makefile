@@ -43,6 +43,7 @@ lint: $(call needs,lint)
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
+	$(PYTHON) -m basedpyright
 
 .venv/bin/pip:
 	@for python in python3 python3.12 python3.13 python3.14 \

@@ -10,20 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cudascale.devices import load_cupy, resolve
-from cudascale.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
+from cudascale.device import CPU, Device, gpu_device
+from cudascale.devices import load_cupy
+from cudascale.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, one_line
 from cudascale.formats import SAMPLE_BYTES
 
-type Array = Any
-HOST = -1  # in place of a GPU's number
+type Array = Any  # NumPy's, CuPy's or torch's
 Shape = tuple[int, ...]
 
 
-class Meta(NamedTuple):
-    """All about an array but its address."""
+class ByteSpan(NamedTuple):
+    """The bytes, relative to an array's address, from its lowest sample to just past its highest."""
 
-    kind: "Kind"
-    device: int
+    low: Any  # an int, or for many arrays at once a NumPy array of them
+    high: Any
+
+
+class Meta(NamedTuple):
+    """An array's metadata: all about it but its address."""
+
+    library: "ArrayLibrary"
+    device: Device
     sample: str
     shape: Shape
     strides: Shape  # in bytes
@@ -35,14 +42,27 @@ class Meta(NamedTuple):
         return 0 in self.shape or all(length == 1 or stride == dense for length, stride, dense in triples)
 
     @property
-    def span(self) -> tuple[int, int]:
-        """The bytes, relative to its address, from the array's lowest sample to just past its highest."""
+    def is_broadcast(self) -> bool:
+        """Whether several of its samples are one in memory."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return 0 not in self.shape and any(length > 1 and stride == 0 for length, stride in pairs)
+
+    @property
+    def span(self) -> ByteSpan:
         return span(self.shape, self.strides, SAMPLE_BYTES[self.sample])
 
 
-def span(shape: Sequence[int], strides: Sequence[int], item_bytes: int) -> tuple[int, int]:
+def span(shape: Sequence[Any], strides: Sequence[Any], item_bytes: int) -> ByteSpan:
+    """Each length and stride is an int, or for many arrays at once a NumPy array of them."""
     reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0) + item_bytes
+    distance = sum(map(abs, reaches))
+    low = (sum(reaches) - distance) // 2  # the sum of the negative reaches
+    return ByteSpan(low, low + distance + item_bytes)
+
+
+def spans_meet(addresses: np.ndarray, spans: ByteSpan, other_address: int, other: ByteSpan) -> np.ndarray:
+    """Which of many arrays lie close enough to another that they may overlap it."""
+    return (addresses + spans.low < other_address + other.high) & (addresses + spans.high > other_address + other.low)
 
 
 @lru_cache(256)
@@ -50,17 +70,18 @@ def dense_strides(shape: Shape, sample: str) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) * SAMPLE_BYTES[sample] for axis in range(len(shape)))
 
 
-class Kind:
-    """NumPy, and the base for the other libraries."""
+class ArrayLibrary:
+    """The interface to one library's arrays. This base class is NumPy's."""
 
     def probe(self, array: Array) -> tuple[int, Any]:
-        """The address, and a key that is quick to make and that `meta` can spell out."""
-        return self.address(array), (self, HOST, array.dtype, array.shape, array.strides, array.flags.writeable)
+        """The address, and a key that is quick to make and that `meta` can decode. It starts with `self`."""
+        return self.address(array), (self, array.dtype, array.shape, array.strides, array.flags.writeable)
 
     def meta(self, key: Any) -> Meta:
-        return Meta(self, key[1], str(key[2]), *key[3:])
+        _, dtype, shape, strides, writable = key
+        return Meta(self, CPU, str(dtype), shape, strides, writable)
 
-    def empty(self, shape: Shape, sample: str, device: int) -> Array:
+    def empty(self, shape: Shape, sample: str, device: Device) -> Array:
         try:
             return np.empty(shape, sample)
         except (MemoryError, ValueError):
@@ -77,8 +98,8 @@ class Kind:
         """Samples inside a contiguous buffer; `offset` and `strides` are in bytes."""
         return np.ndarray(shape, sample, buffer, offset, strides)
 
-    def current_stream(self, device: int) -> int:
-        return load_cupy().cuda.get_current_stream(device).ptr
+    def current_stream(self, gpu: int) -> int:
+        return load_cupy().cuda.get_current_stream(gpu).ptr
 
     def native(self, array: Array) -> Array:
         """The same memory as a NumPy or CuPy array."""
@@ -91,7 +112,7 @@ class Kind:
         """Tells the array's library that its memory is being written from outside."""
 
 
-class _CuPy(Kind):
+class _CuPy(ArrayLibrary):
     def address(self, array: Array) -> int:
         return array.data.ptr
 
@@ -99,12 +120,16 @@ class _CuPy(Kind):
         data = array.data
         return data.ptr, (self, data.device_id, array.dtype, array.shape, array.strides)
 
-    def empty(self, shape: Shape, sample: str, device: int) -> Array:
+    def meta(self, key: Any) -> Meta:
+        _, gpu, dtype, shape, strides = key
+        return Meta(self, gpu_device(gpu), str(dtype), shape, strides)
+
+    def empty(self, shape: Shape, sample: str, device: Device) -> Array:
         cupy = load_cupy()
         try:
-            if cupy.cuda.runtime.getDevice() == device:
+            if cupy.cuda.runtime.getDevice() == device.gpu:
                 return cupy.ndarray(shape, sample)
-            with cupy.cuda.Device(device):
+            with cupy.cuda.Device(device.gpu):
                 return cupy.ndarray(shape, sample)
         except MemoryError as error:
             raise out_of_memory(error) from None
@@ -113,7 +138,7 @@ class _CuPy(Kind):
         return load_cupy().ndarray(shape, sample, buffer.data + offset, strides)
 
 
-class _Torch(Kind):
+class _Torch(ArrayLibrary):
     def address(self, array: Array) -> int:
         return array.data_ptr()
 
@@ -127,26 +152,28 @@ class _Torch(Kind):
         _, device, dtype, shape, strides = key
         if device.type not in ("cpu", "cuda"):
             raise InvalidValueError(f"the tensor is on {device}; move it to the CPU or a CUDA device")
-        sample, strides = str(dtype).removeprefix("torch."), tuple(stride * dtype.itemsize for stride in strides)
-        return Meta(self, HOST if device.type == "cpu" else device.index, sample, tuple(shape), strides)
+        place = CPU if device.type == "cpu" else gpu_device(device.index)
+        byte_strides = tuple(stride * dtype.itemsize for stride in strides)
+        return Meta(self, place, str(dtype).removeprefix("torch."), tuple(shape), byte_strides)
 
-    def empty(self, shape: Shape, sample: str, device: int) -> Array:
+    def empty(self, shape: Shape, sample: str, device: Device) -> Array:
         torch = sys.modules["torch"]
         try:
-            return torch.empty(shape, dtype=getattr(torch, sample), device="cpu" if device == HOST else device)
+            return torch.empty(shape, dtype=getattr(torch, sample), device="cpu" if device.gpu is None else device.gpu)
         except torch.cuda.OutOfMemoryError as error:
             raise out_of_memory(error) from None
 
     def view(self, buffer: Array, offset: int, shape: Shape, strides: Shape, sample: str) -> Array:
-        torch, size = sys.modules["torch"], SAMPLE_BYTES[sample]
+        torch = sys.modules["torch"]
+        size = SAMPLE_BYTES[sample]
         raw = buffer.detach().view(-1).view(torch.uint8)[offset:]
         return (
             raw[: len(raw) // size * size].view(getattr(torch, sample)).as_strided(shape, [s // size for s in strides])
         )
 
-    def current_stream(self, device: int) -> int:
+    def current_stream(self, gpu: int) -> int:
         # The public torch.cuda.current_stream takes as long as a whole launch.
-        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(device))
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
 
     def refuse_gradient(self, array: Array) -> None:
         if array.requires_grad and sys.modules["torch"].is_grad_enabled():
@@ -158,12 +185,13 @@ class _Torch(Kind):
         # Autograd compares versions to notice that a tensor which it saved for the backward pass has been changed.
         sys.modules["torch"].autograd.graph.increment_version(array)
 
-    def leave_to_allocator(self, many: Sequence[Array], device: int, handle: int) -> list[Array]:
+    def leave_to_allocator(self, many: Sequence[Array], gpu: int, handle: int) -> list[Array]:
         """Tells torch's allocator that its memory is in use on the current stream, and returns the other arrays."""
-        stream, others = _torch_stream(device, handle), []
+        stream = _torch_stream(gpu, handle)
+        others = []
         for array in many:
             # The allocator cannot protect memory that torch only wraps, as from DLPack. Such storage is not resizable.
-            if KINDS.get(type(array)) is self and array.untyped_storage().resizable():
+            if LIBRARIES.get(type(array)) is self and array.untyped_storage().resizable():
                 array.record_stream(stream)
             else:
                 others.append(array)
@@ -176,12 +204,12 @@ class _Torch(Kind):
 
 
 @lru_cache(256)
-def _torch_stream(device: int, handle: int) -> Any:
-    return sys.modules["torch"].cuda.current_stream(device)
+def _torch_stream(gpu: int, handle: int) -> Any:
+    return sys.modules["torch"].cuda.current_stream(gpu)
 
 
-NUMPY, CUPY, TORCH = Kind(), _CuPy(), _Torch()
-KINDS: dict[type, Kind] = {np.ndarray: NUMPY}  # grows as types are met
+NUMPY, CUPY, TORCH = ArrayLibrary(), _CuPy(), _Torch()
+LIBRARIES: dict[type, ArrayLibrary] = {np.ndarray: NUMPY}  # grows as types are met
 
 
 def out_of_memory(error: Exception) -> OutOfMemoryError:
@@ -189,22 +217,22 @@ def out_of_memory(error: Exception) -> OutOfMemoryError:
     return OutOfMemoryError(f"the GPU is out of memory ({cause}); use a smaller batch, or free other arrays")
 
 
-def kind_of(value: object) -> Kind | None:
-    if type(value) not in KINDS:
-        for module, name, kind in ("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH):
+def library_of(value: object) -> ArrayLibrary | None:
+    if type(value) not in LIBRARIES:
+        for module, name, library in ("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CUPY), ("torch", "Tensor", TORCH):
             if isinstance(value, getattr(sys.modules.get(module), name, ())):
-                KINDS[type(value)] = kind
-    return KINDS.get(type(value))
+                LIBRARIES[type(value)] = library
+    return LIBRARIES.get(type(value))
 
 
 def adopt(value: object, *, writable: bool = False) -> Array:
     """`value` itself if it is a NumPy, CuPy or torch array; otherwise a NumPy or CuPy view of its memory."""
-    if kind_of(value):
+    if library_of(value):
         return value
     mode = getattr(value, "mode", None) if hasattr(value, "__array_interface__") else None  # as a Pillow image has
     if isinstance(mode, str) and mode not in ("L", "LA", "RGB", "RGBA", "I;16", "F"):
         raise InvalidTypeError(
-            f"the samples of a mode {mode} image are not gray or RGB levels; use .convert('RGB') first"
+            f"the samples of a mode {one_line(mode)} image are not gray or RGB levels; use .convert('RGB') first"
         )
     array = _import(value, writable)
     if array is None:
@@ -225,54 +253,57 @@ def _import(value: Any, writable: bool) -> Array | None:
         if hasattr(value, "__cuda_array_interface__"):
             return load_cupy().asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InvalidTypeError(f"cannot use the memory of this {type(value).__name__}: {error}") from None
+        raise InvalidTypeError(
+            f"cannot use the memory of this {type(value).__name__}: {one_line(error, 200)}"
+        ) from None
     return np.asarray(value) if hasattr(value, "__array_interface__") else None
 
 
 def probe(array: Array) -> tuple[int, Hashable]:
-    return KINDS[type(array)].probe(array)
+    return LIBRARIES[type(array)].probe(array)
+
+
+def address_of(array: Array) -> int:
+    return LIBRARIES[type(array)].address(array)
 
 
 def begin_write(array: Array) -> None:
     """Every write into a caller's array starts with this, since we write by address, unseen by its library."""
-    kind = KINDS[type(array)]
-    kind.refuse_gradient(array)
-    kind.mark_written(array)
+    library = LIBRARIES[type(array)]
+    library.refuse_gradient(array)
+    library.mark_written(array)
 
 
 def meta_of(array: Array) -> Meta:
-    return spell_out(probe(array)[1])
+    _, key = probe(array)
+    return decode_key(key)
 
 
 @lru_cache(256)
-def spell_out(key: Any) -> Meta:
-    return key[0].meta(key)
+def decode_key(key: Any) -> Meta:
+    library, *_ = key
+    return library.meta(key)
 
 
 def check_samples(meta: Meta, what: str) -> None:
     if meta.sample not in SAMPLE_BYTES or meta.sample == "bfloat16":
-        raise InvalidTypeError(f"{what} is {meta.sample}; convert it to uint8, uint16, float16 or float32")
+        raise InvalidTypeError(f"{what} is {one_line(meta.sample)}; convert it to uint8, uint16, float16 or float32")
     if any(stride % SAMPLE_BYTES[meta.sample] for stride in meta.strides):
         raise InvalidValueError(
             f"{what} has strides {meta.strides}, which split its {meta.sample} samples; pass a copy"
         )
 
 
-def device_name(device: int) -> str:
-    return "cpu" if device == HOST else f"cuda:{device}"
-
-
-def device_number(name: str) -> int:
-    resolved = resolve(name)
-    return HOST if resolved == "cpu" else int(resolved[5:])
-
-
-def kind_on(device: int, like: Kind = NUMPY) -> Kind:
+def library_on(device: Device, like: ArrayLibrary = NUMPY) -> ArrayLibrary:
     """The library that holds `like`'s arrays on a device."""
-    return like if like is TORCH else NUMPY if device == HOST else CUPY
+    if like is TORCH:
+        return TORCH
+    return NUMPY if device == CPU else CUPY
 
 
 class _Handle(NamedTuple):
+    """A cudaStream_t in the form that CuPy takes from other libraries."""
+
     pointer: int
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -287,15 +318,15 @@ def cupy_stream(handle: int) -> Any:
 
 
 @contextmanager
-def working_on(kind: Kind, device: int) -> Iterator[None]:
-    """Makes CuPy work on this device, on the stream that is current for `kind`."""
-    if device == HOST:
+def working_on(library: ArrayLibrary, device: Device) -> Iterator[None]:
+    """Makes CuPy work on this device, on the stream that is current for `library`."""
+    if device.gpu is None:
         yield
         return
     try:
-        with load_cupy().cuda.Device(device):
-            if kind is TORCH:
-                with cupy_stream(kind.current_stream(device)):
+        with load_cupy().cuda.Device(device.gpu):
+            if library is TORCH:
+                with cupy_stream(library.current_stream(device.gpu)):
                     yield
             else:
                 yield
@@ -311,22 +342,21 @@ def copy(target: Array, source: Array, *, wait: bool = True) -> None:
     Host memory is done with on return, unless it is a source and the caller undertakes to `wait` for the stream itself.
     """
     to, origin = meta_of(target), meta_of(source)
-    lead = to if origin.device == HOST else origin
-    with working_on(lead.kind, lead.device):
+    on_gpu = to if origin.device == CPU else origin
+    with working_on(on_gpu.library, on_gpu.device):
         if to.device == origin.device:
-            to.kind.native(target)[...] = origin.kind.native(source)
-            wait = to.kind is not origin.kind and to.device != HOST  # The target's library may be on another stream.
-        elif to.is_dense and origin.is_dense and HOST in (to.device, origin.device):
-            cuda, addresses = load_cupy().cuda, (to.kind.address(target), origin.kind.address(source))
+            to.library.native(target)[...] = origin.library.native(source)
+            # The target's library may be on another stream.
+            wait = to.library is not origin.library and to.device != CPU
+        elif to.is_dense and origin.is_dense and CPU in (to.device, origin.device):
+            cuda = load_cupy().cuda
+            addresses = to.library.address(target), origin.library.address(source)
             cuda.runtime.memcpyAsync(
                 *addresses, target.nbytes, cuda.runtime.memcpyDefault, cuda.get_current_stream().ptr
             )
-            wait = wait or to.device == HOST
-        else:  # by way of a dense copy on whichever side needs one, or of the host between two GPUs
-            side = (
-                origin if not origin.is_dense else to if not to.is_dense else origin._replace(kind=NUMPY, device=HOST)
-            )
-            staged = adopt(side.kind.empty(to.shape, to.sample, side.device))
+            wait = wait or to.device == CPU
+        else:
+            staged = _staging_array(to, origin)
             copy(staged, source)
             copy(target, staged, wait=wait)
             wait = False
@@ -334,10 +364,18 @@ def copy(target: Array, source: Array, *, wait: bool = True) -> None:
             load_cupy().cuda.get_current_stream().synchronize()
 
 
-def move(array: Array, device: int, *, wait: bool = True) -> Array:
+def _staging_array(to: Meta, origin: Meta) -> Array:
+    """A dense array beside whichever end of a copy is not dense, or on the host for a copy between two GPUs."""
+    for end in origin, to:
+        if not end.is_dense:
+            return adopt(end.library.empty(to.shape, to.sample, end.device))
+    return NUMPY.empty(to.shape, to.sample, CPU)
+
+
+def move(array: Array, device: Device, *, wait: bool = True) -> Array:
     """A contiguous copy on another device."""
     meta = meta_of(array)
-    moved = adopt(kind_on(device, meta.kind).empty(meta.shape, meta.sample, device))
+    moved = adopt(library_on(device, meta.library).empty(meta.shape, meta.sample, device))
     copy(moved, array, wait=wait)
     return moved
 

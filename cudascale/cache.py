@@ -13,14 +13,14 @@ class Sized(Protocol):
 
 
 class ByteCache[Value: Sized]:
-    """Calls `make(*key)` for keys that it lacks, and forgets the least recently used values past `limit` bytes."""
+    """A cache of `make(*key)` that forgets the least recently used values past `limit` bytes."""
 
     def __init__(self, make: Callable[..., Value], limit: int) -> None:
-        self._make, self._room = make, limit
+        self._make = make
+        self._room = limit
         self._values: OrderedDict[Hashable, Value] = OrderedDict()
-        self._renew_lock()
-        if hasattr(os, "register_at_fork"):  # A data loader may fork while another thread holds the lock.
-            os.register_at_fork(after_in_child=self._renew_lock)
+        self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=self._renew_lock)  # A data loader may fork while a thread holds the lock.
 
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()

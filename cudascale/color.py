@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cudascale.errors import InvalidValueError
+from cudascale.errors import InvalidValueError, quote
 
 Values = NDArray[np.float64]
 Function = Callable[[Values], Values]
@@ -66,7 +66,9 @@ _BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0
 def convertible[T](kind: str, name: str | None, table: dict[str, T]) -> T:
     """The mathematics behind a tag. Tags without any can be carried along, but not converted."""
     if name not in table:
-        raise InvalidValueError(f"cannot convert to or from {kind} {name!r}; keep it, or use one of {', '.join(table)}")
+        raise InvalidValueError(
+            f"cannot convert to or from {kind} {quote(name)}; keep it, or use one of {', '.join(table)}"
+        )
     return table[name]
 
 

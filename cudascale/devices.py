@@ -2,40 +2,47 @@
 
 import ctypes
 import os
-import re
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cudascale.errors import DeviceError, InvalidValueError
+from cudascale.device import AUTO, CPU, CURRENT_GPU, Device, gpu_device
+from cudascale.errors import DeviceError
 
 # The oldest NVRTC that will do, from each compute capability up. The tensor-core kernel uses `__maxnreg__`, which came
 # in 12.4, and no older NVRTC than those listed knows the Blackwell cards.
 _OLDEST_NVRTC = {0: (12, 4), 100: (12, 8), 103: (12, 9), 120: (12, 8)}
+_CACHE_VARIABLE = "CUPY_CACHE_DIR"
+_importing = threading.Lock()  # so that two threads never restore each other's value of that variable
 
 
-def parse(device: object) -> str:
-    """Checks a device's name without starting CUDA. A torch.device prints as such a name."""
-    name = str(device).lower()
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", name):
-        raise InvalidValueError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
-    return name
+parse = Device
 
 
-def resolve(device: str) -> str:
+def resolve(device: object) -> Device:
     """Returns "cpu" or "cuda:N". "auto" takes a GPU if one works; a request for CUDA never falls back."""
-    name = parse(device)
-    if name == "cpu" or (name == "auto" and cuda_problem()):
-        return "cpu"
+    wanted = Device(device)
+    if wanted == CPU or (wanted == AUTO and cuda_problem()):
+        return CPU
     if problem := cuda_problem():
-        raise DeviceError(f"cannot use {name}: {problem}")
-    number = int(name[5:]) if name[5:] else load_cupy().cuda.runtime.getDevice()
+        raise DeviceError(f"cannot use {wanted}: {problem}")
+    number = load_cupy().cuda.runtime.getDevice() if wanted.gpu is None else wanted.gpu
     if number >= gpu_count():
-        raise DeviceError(f"cannot use {name}: the GPUs here are numbered 0 to {gpu_count() - 1}")
-    return f"cuda:{number}"
+        raise DeviceError(f"cannot use {wanted}: the GPUs here are numbered 0 to {gpu_count() - 1}")
+    return gpu_device(number)
+
+
+def executing_device(wanted: Device, source: Device) -> Device:
+    """Where a call computes, given the device that it asks for and the one that holds its source."""
+    if wanted in (AUTO, source) or (wanted == CURRENT_GPU and source != CPU):
+        return source
+    return resolve(wanted)
 
 
 def cpu_count() -> int:
@@ -50,13 +57,13 @@ def gpu_count() -> int:
 
 
 def gpu_name(device: str) -> str:
-    return str(load_cupy().cuda.runtime.getDeviceProperties(int(resolve(device)[5:]))["name"].decode())
+    return str(load_cupy().cuda.runtime.getDeviceProperties(resolve(device).gpu)["name"].decode())
 
 
 @cache
 def _driver() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        return ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
 
@@ -117,21 +124,40 @@ def nvrtc_problem(gpu: int) -> str | None:
     )
 
 
-def writable_cache(variable: str, default: str) -> None:
-    """Points a compiler's cache variable at a folder for this process alone if its usual one cannot be written."""
-    folder = Path(os.path.expanduser(os.environ.get(variable) or default))
+@contextmanager
+def _writable_kernel_cache() -> Iterator[None]:
+    """Inside this block, CUPY_CACHE_DIR names a folder of this process's own if the usual one cannot be written.
+
+    CuPy reads the variable once, when it is imported, and offers no other public way to name the folder.
+    """
+    original = os.environ.get(_CACHE_VARIABLE)
+    folder = Path(os.path.expanduser(original or "~/.cupy/kernel_cache"))
+    if _can_write(folder):
+        yield
+        return
+    stand_in = Path(tempfile.mkdtemp(dir=_private_folder().name))
+    # Linking what the folder holds keeps a cache that was warmed and then mounted read-only in use.
+    for entry in folder.glob("*.*"):
+        (stand_in / entry.name).symlink_to(entry.absolute())
+    os.environ[_CACHE_VARIABLE] = str(stand_in)
     try:
-        if str(folder).startswith("~"):
-            raise FileNotFoundError("no home folder")
+        yield
+    finally:
+        if original is None:
+            del os.environ[_CACHE_VARIABLE]
+        else:
+            os.environ[_CACHE_VARIABLE] = original
+
+
+def _can_write(folder: Path) -> bool:
+    if str(folder).startswith("~"):  # There is no home folder.
+        return False
+    try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError:
-        # Linking what the folder holds keeps a cache that was warmed and then mounted read-only in use.
-        stand_in = Path(_private_folder().name, variable)
-        stand_in.mkdir(exist_ok=True)
-        for entry in folder.glob("*.*"):
-            (stand_in / entry.name).symlink_to(entry.absolute())
-        os.environ[variable] = str(stand_in)
+        return False
+    return True
 
 
 @cache
@@ -142,9 +168,9 @@ def _private_folder() -> tempfile.TemporaryDirectory[str]:
 @cache
 def load_cupy() -> Any:
     """Imports CuPy, which fails to import or to compile where it cannot write its kernel cache."""
-    writable_cache("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")
     try:
-        import cupy
+        with _importing, _writable_kernel_cache():
+            import cupy
     except ModuleNotFoundError as error:
         raise DeviceError(
             f"GPU arrays need CuPy ({error}); `cudascale --doctor` prints the command that installs it"

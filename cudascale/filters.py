@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cudascale.errors import InvalidValueError
+from cudascale.errors import InvalidValueError, quote
 
 Floats = NDArray[np.float32]
 
@@ -39,8 +39,8 @@ class Filter:
 
     def _check(self, name: str, low: float, high: float) -> None:
         value = getattr(self, name)
-        if not isinstance(value, Real) or not low <= float(value) <= high:
-            raise InvalidValueError(f"{type(self).__name__} needs {name} from {low} to {high}, not {value!r}")
+        if not isinstance(value, Real) or not low <= cast(float, value) <= high:
+            raise InvalidValueError(f"{type(self).__name__} needs {name} from {low} to {high}, not {quote(value)}")
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,15 @@ class Axis(NamedTuple):
     @property
     def outputs(self) -> int:
         return self.before + self.count + self.after
+
+    @property
+    def interpolates_in_eighths(self) -> bool:
+        """Whether its table is plain linear interpolation at whole eighths of a sample, with the edge replicated."""
+        if self.edge != "replicate" or self.before or self.after or self.start * 8 % 1 or self.step * 8 % 1:
+            return False
+        if isinstance(self.filter, Area):  # The mean of a pair is the value half-way between them.
+            return self.step == 1 or (self.step == 2 and self.start % 1 == 0.5)
+        return isinstance(self.filter, Bilinear) and 0 < self.step <= 1
 
     def table(self) -> Table:
         step = abs(self.step)

@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import NamedTuple, SupportsIndex
 
 import numpy as np
 
-from cudascale.errors import InvalidValueError
+from cudascale.errors import InvalidValueError, one_line, quote
+from cudascale.integers import ceil_div
 
 SAMPLE_BYTES = {"uint8": 1, "uint16": 2, "float16": 2, "bfloat16": 2, "float32": 4}
 
@@ -38,9 +39,15 @@ class PixelFormat:
     has_alpha: bool = False
     is_array: bool = False
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
+        """A named format is pickled as its name, so that it comes back as the same object."""
+        if FORMATS.get(self.name) is self:
+            return lookup, (self.name,)
+        return super().__reduce_ex__(protocol)
+
     @property
     def av_name(self) -> str:
-        return self.name + "le" * (self.depth > 8)
+        return f"{self.name}le" if self.depth > 8 else self.name
 
     @property
     def dtype(self) -> np.dtype:
@@ -71,7 +78,7 @@ class PixelFormat:
 
     def component_size(self, component: int, width: int, height: int) -> tuple[int, int]:
         across, down = self.factors(component)
-        return -(-width // across), -(-height // down)
+        return ceil_div(width, across), ceil_div(height, down)
 
     def plane_shapes(self, width: int, height: int) -> tuple[tuple[int, ...], ...]:
         """The shape of each plane: (H, W), or (H, W, C) where channels are interleaved."""
@@ -86,7 +93,7 @@ class PixelFormat:
 
 
 def _deep(base: PixelFormat, name: str, depth: int, *, msb: bool = False) -> PixelFormat:
-    return replace(base, name=name, depth=depth, sample="uint16", shift=(16 - depth) * msb)
+    return replace(base, name=name, depth=depth, sample="uint16", shift=16 - depth if msb else 0)
 
 
 def _depths(base: PixelFormat, *, msb: bool = False) -> Iterator[PixelFormat]:
@@ -147,8 +154,12 @@ def lookup(name: str) -> PixelFormat:
     """The format that FFmpeg calls `name`, with or without `le`."""
     if isinstance(name, str) and is_known(name.lower()):
         return _SPELLINGS[name.lower()]
-    near = difflib.get_close_matches(str(name).lower(), FORMATS) or ["yuv420p", "nv12", "rgb24"]
-    raise InvalidValueError(f"unknown pixel format {name!r}; use an FFmpeg name such as {', '.join(near)}")
+    near = difflib.get_close_matches(one_line(name).lower() if isinstance(name, str) else "", FORMATS) or [
+        "yuv420p",
+        "nv12",
+        "rgb24",
+    ]
+    raise InvalidValueError(f"unknown pixel format {quote(name)}; use an FFmpeg name such as {', '.join(near)}")
 
 
 def implies_full_range(name: str) -> bool:

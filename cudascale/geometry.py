@@ -1,10 +1,11 @@
 """Sizes, crops, fitting and orientation: which part of the source lands where in the result."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from cudascale.errors import InvalidValueError
+from cudascale.errors import InvalidValueError, quote
 from cudascale.filters import Axis, Filter
+from cudascale.integers import ceil_div
 
 MAX_SIDE = 32768
 MAX_PIXELS = 2**28
@@ -24,13 +25,31 @@ MIN_CROP = 1e-3  # pixels
 Crop = tuple[float, float, float, float]
 
 
+# The next three functions take numbers, or NumPy arrays of them, so that a long list is held to the same rules at once.
+
+
+def is_within_limits(width: Any, height: Any) -> Any:
+    return (width >= 1) & (height >= 1) & (width <= MAX_SIDE) & (height <= MAX_SIDE) & (width * height <= MAX_PIXELS)
+
+
+def is_crop_inside(left: Any, top: Any, crop_width: Any, crop_height: Any, width: Any, height: Any) -> Any:
+    """Whether a crop starts inside the picture, and overhangs it by no more than rounding explains."""
+    starts_inside = (width - left >= MIN_CROP - SLACK) & (height - top >= MIN_CROP - SLACK)
+    return starts_inside & (left + crop_width - width <= MAX_OVERHANG) & (top + crop_height - height <= MAX_OVERHANG)
+
+
+def first_sample(start: Any, factor: int = 1) -> Any:
+    """The first sample that a crop from `start` touches, where each covers `factor` pixels. It is a whole float."""
+    return (start + SLACK) // factor
+
+
 def check_size(width: int, height: int) -> None:
+    if is_within_limits(width, height):
+        return
+    size = f"{quote(int(width))}x{quote(int(height))}"
     if width < 1 or height < 1:
-        raise InvalidValueError(f"a picture of {width}x{height} is empty; both sides must be at least 1")
-    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
-        raise InvalidValueError(
-            f"{width}x{height} is too large; the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels a frame"
-        )
+        raise InvalidValueError(f"a picture of {size} is empty; both sides must be at least 1")
+    raise InvalidValueError(f"{size} is too large; the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels a frame")
 
 
 class Grid(NamedTuple):
@@ -50,16 +69,21 @@ class Span(NamedTuple):
     extent: int  # and how long it is
     reverse: bool = False
 
+    @property
+    def has_bars(self) -> bool:
+        return self.extent < self.size
+
     def axis(self, source: Grid, target: Grid, chosen: Filter, edge: str) -> tuple[int, Axis]:
         """The first source sample that the crop touches, and the table that applies from there."""
-        first = math.floor((self.start + SLACK) / source.factor)
+        first = int(first_sample(self.start, source.factor))
         last = max(math.ceil((self.start + self.length - SLACK) / source.factor), first + 1)
         ratio = self.length / self.extent
         position = (self.extent - target.site if self.reverse else target.site) * ratio
         start = (self.start - first * source.factor + position - source.site) / source.factor
         step = ratio * target.factor / source.factor * (-1 if self.reverse else 1)
-        before, count = self.offset // target.factor, -(-self.extent // target.factor)
-        after = -(-self.size // target.factor) - before - count
+        before = self.offset // target.factor
+        count = ceil_div(self.extent, target.factor)
+        after = ceil_div(self.size, target.factor) - before - count
         return first, Axis(chosen, edge, last - first, count, start, step, before, after)
 
 
@@ -130,10 +154,9 @@ class Framing(NamedTuple):
 def _trimmed(crop: Crop, width: int, height: int) -> Crop:
     """The crop without what rounding left hanging over the right and bottom edges."""
     left, top, crop_width, crop_height = crop
-    overhang = max(left + crop_width - width, top + crop_height - height)
-    if overhang > MAX_OVERHANG or min(width - left, height - top) < MIN_CROP - SLACK:
+    if not is_crop_inside(left, top, crop_width, crop_height, width, height):
         raise InvalidValueError(
-            f"crop {crop} reaches outside the {width}x{height} picture; it is (left, top, width, height)"
+            f"crop {quote(crop)} reaches outside the {width}x{height} picture; it is (left, top, width, height)"
         )
     return left, top, min(crop_width, width - left), min(crop_height, height - top)
 

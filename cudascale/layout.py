@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
+from cudascale.integers import round_up
+
+_ROW_ALIGNMENT = 64  # bytes; it suits the vector loads of both executors
 
 
 class Samples(NamedTuple):
@@ -20,6 +23,8 @@ class Samples(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """Where each component of a batch of pictures lies."""
+
     batch: int
     components: tuple[Samples, ...]
 
@@ -32,9 +37,23 @@ class Plane(NamedTuple):
     channels: tuple[int, ...]  # how many samples into the pixel each member is
 
 
+def planar_layout(pixel_format: PixelFormat, width: int, height: int, batch: int) -> tuple[Layout, int]:
+    """A layout in one buffer with a plane for each component, and the size of that buffer in bytes."""
+    size = SAMPLE_BYTES[pixel_format.sample]
+    components = []
+    offset = 0
+    for index in range(len(pixel_format.components)):
+        columns, rows = pixel_format.component_size(index, width, height)
+        pitch = round_up(columns * size, _ROW_ALIGNMENT)
+        components.append(Samples(0, offset, size, pitch, rows * pitch))
+        offset += batch * rows * pitch
+    return Layout(batch, tuple(components)), offset
+
+
 def group_planes(layout: Layout, components: Sequence[int], pixel_format: PixelFormat) -> tuple[Plane, ...]:
     """Groups those of `components` that can be read or written together, in pixels of up to four samples."""
-    size, planes = SAMPLE_BYTES[pixel_format.sample], list[Plane]()
+    size = SAMPLE_BYTES[pixel_format.sample]
+    planes: list[Plane] = []
     for samples, member in sorted((layout.components[index], member) for member, index in enumerate(components)):
         if planes and samples._replace(offset=0) == (last := planes[-1]).samples._replace(offset=0):
             channel = (samples.offset - last.samples.offset) // size

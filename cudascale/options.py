@@ -1,248 +1,242 @@
-"""The options of `scale` and `to_tensor`, checked one by one before any picture is seen."""
+"""`ScaleSpec` and `TensorSpec`: a request, parsed once from a call's keywords before any picture is seen."""
 
-import inspect
-import math
-import re
-import struct
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from difflib import get_close_matches
-from itertools import chain
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, NamedTuple, get_args
 
-import numpy as np
-
-from cudascale import devices, formats
-from cudascale.errors import InvalidTypeError, InvalidValueError, choose
-from cudascale.filters import EDGES, FILTERS, Filter
+from cudascale import formats
+from cudascale.device import AUTO, Device
+from cudascale.errors import InvalidValueError, choose, one_line, quote, refuse_unknown_options
+from cudascale.filters import EDGES, FILTERS, Filter, filter_name
 from cudascale.formats import PixelFormat
-from cudascale.geometry import FITS, FLIPS, MAX_OVERHANG, MAX_SIDE, MIN_CROP, ROTATIONS, Crop, Framing, check_size
-from cudascale.tags import Color, Tag
+from cudascale.geometry import FITS, FLIPS, MAX_SIDE, ROTATIONS, Crop, Framing, check_size
+from cudascale.keywords import (
+    ChannelOrder,
+    ColorOptions,
+    Edge,
+    Fit,
+    Flip,
+    LayoutName,
+    ScaleOptions,
+    TensorOptions,
+    TensorOrder,
+    TensorType,
+)
+from cudascale.tags import UNTAGGED, Color, code_of
+from cudascale.values import (
+    Background,
+    Rgb,
+    as_bool,
+    as_floats,
+    as_int,
+    as_one_each,
+    freeze,
+    parse_background,
+    parse_crop,
+)
 
-LAYOUTS = ("hw", "hwc", "nhwc", "chw", "nchw", "nhw")
-TENSOR_TYPES = ("float32", "float16", "bfloat16", "uint8")
-_COLOR_NAMES = {"black": "#000000", "gray": "#808080", "grey": "#808080", "white": "#ffffff"}
-
-
-@dataclass(frozen=True)
-class Rgb:
-    """An opaque colour that was written as text. It is in 8-bit codes, whatever the depth of the picture."""
-
-    red: int
-    green: int
-    blue: int
-
-    def levels(self, channels: int, peak: float) -> tuple[float, ...]:
-        """The colour for pixels whose full scale is `peak`: one number for each channel, or one for all of them."""
-        red, green, blue = (code * peak / 255 for code in (self.red, self.green, self.blue))
-        if channels == 4:
-            return red, green, blue, peak
-        if red == green == blue:
-            return (red,)
-        if channels != 3:
-            raise InvalidValueError(
-                f"the colour {self.red},{self.green},{self.blue} needs 3 or 4 channels, not {channels}; "
-                "give a gray, or a number for each channel"
-            )
-        return red, green, blue
+whole = as_int
 
 
-class TensorOptions(NamedTuple):
-    """What `to_tensor` makes. `mean` and `std` are in the order of its channels."""
+class TensorFormat(NamedTuple):
+    """How a tensor stores and normalises its values. The fields are those of `TensorSpec`."""
 
     sample: str
-    order: str
     channels: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
 
 class Conversion(NamedTuple):
-    """The options that decide the value of a pixel, as opposed to its position."""
+    """The part of a spec that decides the value of a pixel, as opposed to its position. Recipes are cached by it."""
 
-    format: PixelFormat | None = None
-    color: Color = Color()
     background: tuple[float, ...] | Rgb | None = (0.0,)  # None replicates the edge
     linear: bool = False
     dither: bool = True
-    tensor: TensorOptions | None = None
+    tensor: TensorFormat | None = None
 
 
-class Options(NamedTuple):
-    framing: Framing
-    crop: Crop | None
-    filter: Filter
-    edge: str
-    conversion: Conversion
-    layout: str | None
-    device: str
+@dataclass(frozen=True, kw_only=True)
+class ScaleSpec:
+    """What a `Scaler` is to do, as checked values.
+
+    `parse_options` makes one from a caller's keywords. Code inside the package derives one from another with
+    `dataclasses.replace`, which parses nothing again, and hands it to `Scaler.from_spec`.
+    """
+
+    width: int | None = None
+    """The result's width. None derives it from `height` and the source's shape, or keeps it if both are None."""
+    height: int | None = None
+    """The result's height, likewise."""
+    filter: Filter = FILTERS["bicubic"]
+    """The resampling filter. It is widened when shrinking."""
+    fit: Fit = "stretch"
+    """What to do when both sides are given and the source has another shape."""
+    crop: Crop | None = None
+    """The part of the source to keep: left, top, width and height in its pixels, before rotation."""
+    background: Background = (0.0,)
+    """What bars hold, and what transparency is flattened onto. Numbers are in an array's units, or 8-bit RGB."""
+    edge: Edge = "replicate"
+    """What the filter reads past the edge of the crop."""
+    rotate: int = 0
+    """Degrees clockwise: 0, 90, 180 or 270."""
+    flip: Flip | None = None
+    """Mirrors the picture after it is rotated."""
+    sample_aspect: float = 1
+    """A source pixel's width over its height, which `fit` and a derived side honour."""
+    layout: LayoutName | None = None
+    """The names of an array's axes. None goes by its rank, and is the only choice for a frame."""
+    format: PixelFormat | None = None
+    """The pixel format of a frame's result. None keeps the source's."""
+    color: Color = UNTAGGED
+    """The colour tags of a frame's result. Each that is None follows the source."""
+    linear: bool = False
+    """Whether to filter in linear light."""
+    dither: bool = True
+    """Whether to dither when the bit depth drops."""
+    device: Device = AUTO
+    """Where to compute. "auto" is where the source lives."""
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(self.width, self.height, self.fit, self.rotate, self.flip, self.sample_aspect)
+
+    @property
+    def conversion(self) -> Conversion:
+        return Conversion(None if self.background == "replicate" else self.background, self.linear, self.dither)
+
+    def describe(self) -> str:
+        """The fields that differ from their defaults, written like keywords."""
+        words = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value == field.default:
+                continue
+            match value:
+                case Color():
+                    words.append(str(value))
+                case PixelFormat():
+                    words.append(f"format={value.name!r}")
+                case Filter() if value in FILTERS.values():
+                    words.append(f"filter={filter_name(value)!r}")
+                case _:
+                    words.append(f"{field.name}={value!r}")
+        return ", ".join(words)
 
 
-def parse_options(
-    *,
-    width: int | None = None,
-    height: int | None = None,
-    filter: str | Filter = "bicubic",
-    fit: str = "stretch",
-    crop: Any = None,
-    background: Any = 0,
-    edge: str = "replicate",
-    rotate: int = 0,
-    flip: str | None = None,
-    sample_aspect: Any = 1,
-    layout: str | None = None,
-    format: str | None = None,
-    matrix: Tag = None,
-    range: Tag = None,
-    chroma_location: Tag = None,
-    transfer: Tag = None,
-    primaries: Tag = None,
-    linear: bool = False,
-    dither: bool = True,
-    device: str = "auto",
-    **unknown: object,
-) -> Options:
-    for name in unknown:
-        known = list(inspect.signature(parse_options).parameters)[:-1]
-        near = ["width", "height"] if name in ("size", "shape", "dsize") else get_close_matches(name, known)
-        raise InvalidTypeError(f"unknown option {name!r}; try {', '.join(near or known)}")
-    width, height = (
-        None if side is None else whole(name, side) for name, side in (("width", width), ("height", height))
-    )
+@dataclass(frozen=True, kw_only=True)
+class TensorSpec(ScaleSpec):
+    """What a `TensorScaler` is to do. The result is always RGB, so `format` stays None."""
+
+    dtype: TensorType = "float32"
+    """The result's sample type. Floats run from 0 to 1 before they are normalised, and uint8 from 0 to 255."""
+    order: TensorOrder = "chw"
+    """The order of the result's axes."""
+    channels: ChannelOrder = "rgb"
+    """The order of the result's channels."""
+    mean: tuple[float, ...] = (0, 0, 0)
+    """Subtracted from each channel, in the order of `channels`."""
+    std: tuple[float, ...] = (1, 1, 1)
+    """Divides each channel after that."""
+
+    @property
+    def conversion(self) -> Conversion:
+        return super().conversion._replace(tensor=TensorFormat(self.dtype, self.channels, self.mean, self.std))
+
+
+def parse_options(**options: object) -> ScaleSpec:
+    """The spec for the keywords of `ScaleOptions`."""
+    refuse_unknown_options(options, ScaleOptions.__annotations__)
+    return ScaleSpec(**_parse_fields(options))
+
+
+def parse_tensor_options(**options: object) -> TensorSpec:
+    """The spec for the keywords of `TensorOptions`."""
+    if options.pop("format", None) is not None:
+        raise InvalidValueError("a tensor is always RGB, so it takes no format; use dtype, order and channels")
+    refuse_unknown_options(options, TensorOptions.__annotations__)
+    spec = TensorSpec(**_parse_fields(options))
+    if spec.dtype == "uint8" and (spec.mean, spec.std) != (TensorSpec.mean, TensorSpec.std):
+        raise InvalidValueError("uint8 cannot hold normalised values; leave out mean and std, or use a float dtype")
+    return spec
+
+
+def parse_option(name: str, value: object) -> Any:
+    """One keyword's value as a spec holds it, whether it came from a call or from the command line."""
+    return PARSERS[name](freeze(value))
+
+
+def _parse_fields(options: Mapping[str, object]) -> dict[str, Any]:
+    """Parses each keyword, and applies the rules that concern more than one."""
+    parsed = {name: parse_option(name, value) for name, value in options.items()}
+    width, height = parsed.get("width"), parsed.get("height")
     if width is not None or height is not None:
         check_size(1 if width is None else width, 1 if height is None else height)
-    if (angle := whole("rotate", rotate) % 360) not in ROTATIONS:
-        raise InvalidValueError(f"rotate must be 0, 90, 180 or 270 degrees clockwise, not {rotate!r}")
-    (aspect,) = numbers("sample_aspect", sample_aspect, (1,))
+    tags = {name: parsed.pop(name) for name in ColorOptions.__annotations__ if name in parsed}
+    if not tags.get("range") and parsed.get("format") and formats.implies_full_range(str(options["format"])):
+        tags["range"] = code_of("range", "full")
+    return parsed | {"color": Color(**tags)}
+
+
+def _parse_rotate(value: object) -> int:
+    angle = as_int("rotate", value) % 360
+    if angle not in ROTATIONS:
+        raise InvalidValueError(f"rotate must be 0, 90, 180 or 270 degrees clockwise, not {quote(value)}")
+    return angle
+
+
+def _parse_sample_aspect(value: object) -> float:
+    (aspect,) = as_floats("sample_aspect", value, (1,))
     if not 1 / MAX_SIDE <= aspect <= MAX_SIDE:
-        raise InvalidValueError(f"sample_aspect must be a pixel's width over its height, not {sample_aspect!r}")
-    pixel_format = None if format is None else formats.lookup(format)
-    if format and formats.implies_full_range(format):
-        range = range or "full"
-    color = Color().tagged(
-        matrix=matrix, range=range, chroma_location=chroma_location, transfer=transfer, primaries=primaries
-    )
-    flip = None if flip is None else choose("flip", flip, FLIPS)
-    fill = parse_background(background)
-    return Options(
-        Framing(width, height, choose("fit", fit, FITS), angle, flip, aspect),
-        None if crop is None else parse_crop(crop),
-        filter if isinstance(filter, Filter) else FILTERS[choose("filter", filter, FILTERS)],
-        choose("edge", edge, EDGES),
-        Conversion(
-            pixel_format, color, None if fill == "replicate" else fill, _flag("linear", linear), _flag("dither", dither)
-        ),
-        None if layout is None else choose("layout", layout, LAYOUTS),
-        devices.parse(device),
-    )
+        raise InvalidValueError(f"sample_aspect must be a pixel's width over its height, not {quote(value)}")
+    return aspect
 
 
-def parse_tensor_options(
-    *,
-    dtype: Any = "float32",
-    order: str = "chw",
-    channels: str = "rgb",
-    mean: Any = None,
-    std: Any = None,
-    **options: Any,
-) -> Options:
+def _parse_filter(value: object) -> Filter:
+    return value if isinstance(value, Filter) else FILTERS[choose("filter", value, FILTERS)]
+
+
+def _parse_dtype(value: object) -> str:
     # NumPy's scalar types have a name; its dtypes and torch's print theirs.
-    sample = choose("dtype", getattr(dtype, "__name__", str(dtype)).removeprefix("torch."), TENSOR_TYPES)
-    mean = (numbers("mean", 0 if mean is None else mean, (1, 3)) * 3)[:3]
-    std = (numbers("std", 1 if std is None else std, (1, 3)) * 3)[:3]
+    name = getattr(value, "__name__", None) or one_line(value)
+    return choose("dtype", name.removeprefix("torch."), get_args(TensorType))
+
+
+def _parse_std(value: object) -> tuple[float, ...]:
+    std = as_one_each("std", value, 3)
     if 0 in std:
-        raise InvalidValueError(f"std is a divisor, so {std} may not hold a zero")
-    if sample == "uint8" and (mean, std) != ((0, 0, 0), (1, 1, 1)):
-        raise InvalidValueError("uint8 cannot hold normalised values; leave out mean and std, or use a float dtype")
-    parsed = parse_options(**options)
-    if parsed.conversion.format:
-        raise InvalidValueError("a tensor is always RGB, so it takes no format; use dtype, order and channels")
-    tensor = TensorOptions(
-        sample, choose("order", order, ("chw", "hwc")), choose("channels", channels, ("rgb", "bgr")), mean, std
-    )
-    return parsed._replace(conversion=parsed.conversion._replace(tensor=tensor))
+        raise InvalidValueError(f"std is a divisor, so {quote(std)} may not hold a zero")
+    return std
 
 
-def parse_crop(crop: Any) -> Crop:
-    left, top, width, height = numbers("crop", crop, (4,))
-    width += min(left, 0)
-    height += min(top, 0)
-    if min(left, top) < -MAX_OVERHANG or min(width, height) < MIN_CROP:
-        raise InvalidValueError(f"crop {crop} is empty or starts outside the picture; it is (left, top, width, height)")
-    return max(left, 0), max(top, 0), width, height
+type _Parser = Callable[[Any], object]
 
 
-def as_rows(tuples: Sequence[Sequence[float]], length: int, code: str) -> np.ndarray:
-    """Tuples of numbers as an array of the type `code`, several times as quickly as `np.array` makes it."""
-    packed = struct.pack(f"{len(tuples) * length}{code}", *chain.from_iterable(tuples))
-    return np.frombuffer(packed, code).reshape(-1, length)
+def _optional(parse: _Parser, default: object = None) -> _Parser:
+    return lambda value: default if value is None else parse(value)
 
 
-def parse_crops(crops: Any) -> np.ndarray:
-    """A row for each crop of a list; NaN where there is none."""
-    crops = crops.tolist() if hasattr(crops, "tolist") else crops
-    with suppress(TypeError, struct.error):  # Checking hundreds one by one would outlast scaling them.
-        rows = as_rows(crops, 4, "d")
-        if {*map(len, crops)} == {4} and np.isfinite(rows).all() and (rows >= (0, 0, MIN_CROP, MIN_CROP)).all():
-            return rows
-    return np.array([(np.nan,) * 4 if crop is None else parse_crop(crop) for crop in crops]).reshape(-1, 4)
-
-
-def parse_background(value: object, name: str = "background") -> tuple[float, ...] | Rgb | Literal["replicate"]:
-    """Numbers in the picture's own units, a colour written as text, or "replicate". Takes its own results too."""
-    if isinstance(value, Rgb):
-        return value
-    if not isinstance(value, str):
-        return numbers(name, value, None)
-    text = value.strip().lower()
-    if text == "replicate":
-        return "replicate"
-    if match := re.fullmatch("(?:#|0x)?([0-9a-f]{6})", _COLOR_NAMES.get(text, text)):
-        return Rgb(*bytes.fromhex(match[1]))
-    if re.fullmatch(r"[0-9]{1,3}((\s*,\s*[0-9]{1,3}){2})?", text):
-        codes = [int(code) for code in text.split(",")]
-        if max(codes) <= 255:
-            return Rgb(*codes) if len(codes) == 3 else Rgb(codes[0], codes[0], codes[0])
-    raise InvalidValueError(
-        f"{name} {value!r} is not a colour; write 0 to 255, R,G,B, '#rrggbb', black, gray, white or replicate"
-    )
-
-
-def plain(value: Any) -> Any:
-    """Lists and arrays as nested tuples of Python numbers: a value that cannot change, and that can be a key."""
-    if type(value) in (int, float, str):
-        return value
-    if isinstance(value, list | tuple):
-        return tuple(map(plain, value))
-    return plain(value.tolist()) if hasattr(value, "tolist") and not isinstance(value, type) else value
-
-
-def _flat(value: Any) -> tuple[Any, ...]:
-    return tuple(chain.from_iterable(map(_flat, value))) if isinstance(value, tuple) else (value,)
-
-
-def whole(name: str, value: Any) -> int:
-    number = plain(value)
-    if type(number) is bool or not (isinstance(number, int | float) and number % 1 == 0):
-        raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
-    return int(number)
-
-
-def numbers(name: str, value: Any, counts: tuple[int, ...] | None) -> tuple[float, ...]:
-    """A number or a sequence of them, as finite floats."""
-    try:
-        result = tuple(map(float, _flat(plain(value))))
-    except (TypeError, ValueError, OverflowError):
-        raise InvalidTypeError(f"{name} must be made of numbers, not {value!r}") from None
-    if not result or (counts and len(result) not in counts):
-        raise InvalidValueError(f"{name} needs {' or '.join(map(str, counts or ('some',)))} numbers, not {value!r}")
-    if not all(map(math.isfinite, result)):
-        raise InvalidValueError(f"{name} must be finite, not {value!r}")
-    return result
-
-
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, int | np.bool_):
-        raise InvalidTypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+PARSERS: dict[str, _Parser] = {
+    "width": _optional(partial(as_int, "width")),
+    "height": _optional(partial(as_int, "height")),
+    "filter": _parse_filter,
+    "fit": partial(choose, "fit", names=FITS),
+    "crop": _optional(parse_crop),
+    "background": parse_background,
+    "edge": partial(choose, "edge", names=EDGES),
+    "rotate": _parse_rotate,
+    "flip": _optional(partial(choose, "flip", names=FLIPS)),
+    "sample_aspect": _parse_sample_aspect,
+    "layout": _optional(partial(choose, "layout", names=get_args(LayoutName))),
+    "format": _optional(formats.lookup),
+    **{name: partial(code_of, name) for name in ColorOptions.__annotations__},
+    "linear": partial(as_bool, "linear"),
+    "dither": partial(as_bool, "dither"),
+    "device": Device,
+    "dtype": _parse_dtype,
+    "order": partial(choose, "order", names=get_args(TensorOrder)),
+    "channels": partial(choose, "channels", names=get_args(ChannelOrder)),
+    "mean": _optional(partial(as_one_each, "mean", count=3), TensorSpec.mean),
+    "std": _optional(_parse_std, TensorSpec.std),
+}

@@ -12,17 +12,19 @@ from cudascale.color import SITES
 from cudascale.filters import FILTERS, Axis, Filter, filter_name
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.geometry import Grid, Placement
-from cudascale.options import Conversion, Options
-from cudascale.recipe import Encoding, Output, make_recipe, result_color
-from cudascale.steps import Affine, Step
-from cudascale.tags import Color
+from cudascale.options import Conversion, ScaleSpec
+from cudascale.recipe import Levels, StoreRule, TaggedFormat, make_recipe, result_color
+from cudascale.steps import ALPHA, Affine, Step
+from cudascale.tags import UNTAGGED, Color
 
 
-class Picture(NamedTuple):
+class PictureInfo(NamedTuple):
+    """A picture's format, size and tags, without its pixels."""
+
     format: PixelFormat
     width: int
     height: int
-    color: Color = Color()
+    color: Color = UNTAGGED
 
 
 class Input(NamedTuple):
@@ -36,7 +38,7 @@ class Input(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """Makes target components on one grid: filters each input to that grid, runs `steps`, stores as `outputs` say.
+    """The work for target components on one grid: filter each input to it, run `steps`, store as `outputs` say.
 
     Positions are in the source's orientation. The grid is `x.outputs` by `y.outputs` of any input, and (x, y) is
     stored at column x of row y, or the other way round in a transposed stage. Dither follows the stored position.
@@ -45,82 +47,124 @@ class Pass(NamedTuple):
     inputs: tuple[Input, ...]
     steps: tuple[Step, ...]
     components: tuple[int, ...]
-    outputs: tuple[Output, ...]
+    outputs: tuple[StoreRule, ...]
 
 
 class Stage(NamedTuple):
     """Independent passes from one picture to another. Integer samples are masked with the format's `storage_max`."""
 
-    source: Picture
-    target: Picture
+    source: PictureInfo
+    target: PictureInfo
     passes: tuple[Pass, ...]
     transposed: bool = False
     constant_bars: bool = False  # positions in an axis's `before` and `after` hold the background
+    is_fusable: bool = False
+    """Whether the next stage may compute these pixels as it reads them, so that they need no buffer.
+
+    It promises a planar float32 target of the source's size, and that every axis `interpolates_in_eighths`.
+    """
+    levels: tuple[Levels | None, ...] = ()
+    """For each target component of a fusable stage: how to make it straight from the source, if that is simple."""
 
 
 class Plan(NamedTuple):
-    """One stage, or two with a float32 picture between them."""
+    """Any number of stages, each of which reads the picture that the one before has made."""
 
     stages: tuple[Stage, ...]
-    result: Picture
+    result: PictureInfo
     placement: Placement
     is_copy: bool = False
+
+    def fused_groups(self) -> list["Plan"]:
+        """This plan cut into plans that need no buffer: each is one stage, or a fusable stage and the next."""
+        groups = []
+        start = 0
+        while start < len(self.stages):
+            end = start + (2 if self.stages[start].is_fusable else 1)
+            groups.append(self._replace(stages=self.stages[start:end]))
+            start = end
+        return groups
 
     def describe(self) -> str:
         source = self.stages[0].source
         if self.is_copy:
             return f"copy {_words(self.result)}"
         lines = [f"{_words(source)} to {_words(self.result)}"]
-        x, y, transposed = self.placement
+        x, y = self.placement.x, self.placement.y
         if (x.length, y.length) != (source.width, source.height):
             lines.append(f"crop {x.length:g}x{y.length:g} at ({x.start:g}, {y.start:g})")
-        if turns := ["mirror x"] * x.reverse + ["mirror y"] * y.reverse + ["transpose"] * transposed:
-            lines.append(", ".join(turns))
-        if (x.extent, y.extent) != (x.size, y.size):
+        turns = {"mirror x": x.reverse, "mirror y": y.reverse, "transpose": self.placement.transposed}
+        if any(turns.values()):
+            lines.append(", ".join(name for name, is_done in turns.items() if is_done))
+        if x.has_bars or y.has_bars:
             lines.append(f"{'constant' if self.stages[-1].constant_bars else 'replicated'} bars around the picture")
-        for stage in self.stages:
-            if stage is not self.stages[-1]:
-                lines.append(f"first to {stage.target.format.name}")
+        for index, stage in enumerate(self.stages):
+            if index < len(self.stages) - 1:
+                lines.append(f"{'then' if index else 'first'} to {stage.target.format.name}")
             lines += (_pass_words(stage, one) for one in stage.passes)
         return "\n".join(lines)
 
 
-def make_plan(source: Picture, target: PixelFormat, options: Options) -> Plan:
-    conversion = options.conversion
-    placement = options.framing.place(source.width, source.height, options.crop, target.subsampling)
-    color = Color()
+def make_plan(source: PictureInfo, target: PixelFormat, spec: ScaleSpec) -> Plan:
+    conversion = spec.conversion
+    placement = spec.framing.place(source.width, source.height, spec.crop, target.subsampling)
+    color = UNTAGGED
     if source.format.family != "array":
         source = source._replace(color=source.color.assumed(source.format.family, source.width, source.height))
-        color = result_color(_encoding(source), target, conversion.color, bool(conversion.tensor))
+        color = result_color(_tagged_format(source), target, spec.color, bool(conversion.tensor))
         color = color.assumed(target.family, *placement.size)
-    result = Picture(target, *placement.size, color)
-    unchanged = Placement.unchanged(source.width, source.height)
-    if placement == unchanged and _holds_the_same(source, result) and not conversion.tensor:
-        raw = Picture(_raw(source.format), source.width, source.height), Picture(_raw(target), *placement.size)
-        copies = _routes(_encoding(raw[0]), _encoding(raw[1]), Conversion())[-1]
-        return Plan((_stage(*raw, copies, unchanged, FILTERS["nearest"]),), result, placement, is_copy=True)
+    result = PictureInfo(target, *placement.size, color)
+    is_in_place = placement == Placement.unchanged(source.width, source.height)
+    if is_in_place and _holds_the_same(source, result) and not conversion.tensor:
+        return Plan((_copy_stage(source, target, placement),), result, placement, is_copy=True)
 
-    recipe = make_recipe(_encoding(source), _encoding(result), conversion)
-    routes = _routes(_encoding(source), _encoding(result), conversion)
+    recipe = make_recipe(_tagged_format(source), _tagged_format(result), conversion)
+    routes = _routes(_tagged_format(source), _tagged_format(result), conversion)
     stages = []
     if recipe.between:
         between = source._replace(format=recipe.between)
-        if conversion.linear:
-            stages.append(_stage(source, between, routes[0], unchanged, FILTERS["bilinear"]))
-        else:  # Chroma is weighted by the mean alpha of its block, wherever in the block it is sited.
-            first = _stage(_centred(source), _centred(between), routes[0], unchanged, FILTERS["area"])
-            stages.append(first._replace(source=source))
+        stages.append(_preparing_stage(source, between, routes[0], recipe.levels, spec.linear))
         source = between
-    last = _stage(source, result, routes[-1], placement, options.filter, options.edge)
-    bars = conversion.background is not None and any(span.extent < span.size for span in placement[:2])
-    return Plan((*stages, last._replace(constant_bars=bars)), result, placement)
+    last = _stage(source, result, routes[-1], placement, spec.filter, spec.edge)
+    constant_bars = spec.background != "replicate" and (placement.x.has_bars or placement.y.has_bars)
+    return Plan((*stages, last._replace(constant_bars=constant_bars)), result, placement)
 
 
-def grids(picture: Picture, component: int) -> tuple[Grid, Grid]:
+def _copy_stage(source: PictureInfo, target: PixelFormat, unchanged: Placement) -> Stage:
+    before, after = (PictureInfo(_raw(each), source.width, source.height) for each in (source.format, target))
+    routes = _routes(_tagged_format(before), _tagged_format(after), Conversion())[-1]
+    return _stage(before, after, routes, unchanged, FILTERS["nearest"])
+
+
+def _preparing_stage(
+    source: PictureInfo, between: PictureInfo, routes: tuple["_Route", ...], levels: dict[int, Levels], linear: bool
+) -> Stage:
+    """The stage that premultiplies alpha or makes linear light, at the source's size, ahead of the filter."""
+    unchanged = Placement.unchanged(source.width, source.height)
+    if linear:
+        stage = _stage(source, between, routes, unchanged, FILTERS["bilinear"])
+    else:  # Chroma is premultiplied by the mean alpha of its block, wherever in the block it is sited.
+        stage = _stage(_centred(source), _centred(between), routes, unchanged, FILTERS["area"])
+
+    def needs_no_resampling(component: int) -> bool:
+        read = (component, ALPHA) if levels[component].premultiplied else (component,)
+        return all(source.format.factors(each) == between.format.factors(component) for each in read)
+
+    axes = [axis for one in stage.passes for read in one.inputs for axis in (read.x, read.y)]
+    return stage._replace(
+        source=source,
+        is_fusable=all(axis.interpolates_in_eighths for axis in axes),
+        levels=tuple(
+            levels[i] if i in levels and needs_no_resampling(i) else None for i in range(len(between.format.components))
+        ),
+    )
+
+
+def grids(picture: PictureInfo, component: int) -> tuple[Grid, Grid]:
     """Where a component's samples sit across and down its picture."""
-    across, down = picture.format.factors(component)
-    right, low = SITES[picture.color.name("chroma_location") or "left"]
-    return Grid(across, 0.5 + right * (across - 1)), Grid(down, 0.5 + low * (down - 1))
+    x_factor, y_factor = picture.format.factors(component)
+    x_site, y_site = SITES[picture.color.name("chroma_location") or "left"]
+    return Grid(x_factor, 0.5 + x_site * (x_factor - 1)), Grid(y_factor, 0.5 + y_site * (y_factor - 1))
 
 
 class _Route(NamedTuple):
@@ -129,21 +173,21 @@ class _Route(NamedTuple):
     inputs: tuple[tuple[int, ...], ...]
     steps: tuple[Step, ...]
     components: tuple[int, ...]
-    outputs: tuple[Output, ...]
+    outputs: tuple[StoreRule, ...]
 
 
 @lru_cache(256)
-def _routes(source: Encoding, target: Encoding, conversion: Conversion) -> tuple[tuple[_Route, ...], ...]:
+def _routes(source: TaggedFormat, target: TaggedFormat, conversion: Conversion) -> tuple[tuple[_Route, ...], ...]:
     recipe = make_recipe(source, target, conversion)
     last = tuple(_split(recipe.between or source.format, target.format, recipe.after, recipe.outputs))
     if not recipe.between:
         return (last,)
-    unclamped = (Output(-np.inf, np.inf),) * len(recipe.between.components)
+    unclamped = (StoreRule(-np.inf, np.inf),) * len(recipe.between.components)
     return tuple(_split(source.format, recipe.between, recipe.before, unclamped)), last
 
 
 def _split(
-    source: PixelFormat, target: PixelFormat, program: tuple[Step, ...], outputs: tuple[Output, ...]
+    source: PixelFormat, target: PixelFormat, program: tuple[Step, ...], outputs: tuple[StoreRule, ...]
 ) -> Iterator[_Route]:
     """One route for each set of target components that share a grid, and a plane to read or to write."""
 
@@ -169,8 +213,8 @@ def _split(
 
 
 def _stage(
-    source: Picture,
-    target: Picture,
+    source: PictureInfo,
+    target: PictureInfo,
     routes: tuple[_Route, ...],
     placement: Placement,
     chosen: Filter,
@@ -185,22 +229,22 @@ def _stage(
             left, x = placement.x.axis(across, onto[0], chosen, edge)
             top, y = placement.y.axis(down, onto[1], chosen, edge)
             inputs.append(Input(components, left, top, x, y))
-        passes.append(Pass(tuple(inputs), *route[1:]))
+        passes.append(Pass(tuple(inputs), route.steps, route.components, route.outputs))
     return Stage(source, target, tuple(passes), placement.transposed)
 
 
-def _encoding(picture: Picture) -> Encoding:
-    return Encoding(picture.format, picture.color)
+def _tagged_format(picture: PictureInfo) -> TaggedFormat:
+    return TaggedFormat(picture.format, picture.color)
 
 
-def _centred(picture: Picture) -> Picture:
+def _centred(picture: PictureInfo) -> PictureInfo:
     return picture._replace(color=picture.color.tagged(chroma_location="center"))
 
 
-def _holds_the_same(source: Picture, result: Picture) -> bool:
+def _holds_the_same(source: PictureInfo, result: PictureInfo) -> bool:
     """Whether the result's format and tags, spelt out or assumed, give each sample the source's meaning."""
 
-    def meaning(picture: Picture) -> object:
+    def meaning(picture: PictureInfo) -> object:
         sites = [grids(picture, component) for component in range(len(picture.format.components))]
         return picture.color.name("matrix"), picture.color.range, picture.color.light(picture.format.family), sites
 
@@ -214,9 +258,10 @@ def _raw(pixel_format: PixelFormat) -> PixelFormat:
     return replace(pixel_format, family="array", depth=8 * SAMPLE_BYTES[pixel_format.sample], shift=0, has_alpha=False)
 
 
-def _words(picture: Picture) -> str:
+def _words(picture: PictureInfo) -> str:
     tags = str(picture.color)
-    return f"{picture.width}x{picture.height} {picture.format.name}" + f" ({tags})" * bool(tags)
+    words = f"{picture.width}x{picture.height} {picture.format.name}"
+    return f"{words} ({tags})" if tags else words
 
 
 def _pass_words(stage: Stage, one: Pass) -> str:
@@ -231,5 +276,7 @@ def _pass_words(stage: Stage, one: Pass) -> str:
         for read in one.inputs
     )
     work = [type(step).__name__.lower() for step in one.steps if not isinstance(step, Affine | steps.Snap)]
-    work += ["dither"] * one.outputs[0].dithered
-    return f"{letters(stage.target.format, one.components)} from {reads}" + f", then {', '.join(work)}" * bool(work)
+    if one.outputs[0].dithered:
+        work.append("dither")
+    words = f"{letters(stage.target.format, one.components)} from {reads}"
+    return f"{words}, then {', '.join(work)}" if work else words

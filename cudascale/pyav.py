@@ -1,32 +1,39 @@
 """Moves planes and tags to and from PyAV's frames, on the host and on the GPU."""
 
-import struct
 from collections.abc import Sequence
 from functools import cache
-from operator import attrgetter
-from typing import Any
+from operator import add, attrgetter
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from av.codec.hwaccel import HWAccel
 from av.video.frame import CudaContext
 
 from cudascale import arrays, formats
-from cudascale.arrays import HOST, Array, Shape
+from cudascale.arrays import Array, Shape
+from cudascale.device import Device
 from cudascale.devices import load_cupy
 from cudascale.errors import InvalidTypeError, InvalidValueError
 from cudascale.formats import FORMATS, PixelFormat, plane_strides, row_bytes
+from cudascale.frame import Frame, FrameView
 from cudascale.geometry import check_size
+from cudascale.hdr import Hdr10, unpack_hdr10
 from cudascale.tags import JPEG, UNSPECIFIED, Color
 
-_ATTRIBUTES = {
+# Each of our tags, and its name on a PyAV frame and on a codec context.
+FRAME_TAGS = {
     "matrix": "colorspace",
     "range": "color_range",
     "transfer": "color_trc",
     "primaries": "color_primaries",
     "chroma_location": "chroma_location",
 }
-_size_and_tags = attrgetter("width", "height", *_ATTRIBUTES.values())
+CODEC_TAGS = FRAME_TAGS | {"chroma_location": "chroma_sample_location"}
+_size_and_tags = attrgetter("width", "height", *FRAME_TAGS.values())
 _CUDA_FORMATS = ("nv12", "p010", "p016")  # all that PyAV can wrap on the GPU
+# FFmpeg refuses the primary context once CuPy has started it, but accepts the same one as the current context.
+_CONTEXT_SHARING: dict[str, Any] = {"primary_ctx": False, "current_ctx": True}
 
 
 def unpack(frame: av.VideoFrame) -> tuple[list[Array], PixelFormat, Color]:
@@ -76,15 +83,11 @@ def nearest_format(name: str) -> PixelFormat:
         raise InvalidValueError(f"the frame is in {name} hardware memory; download it to the host first")
     alpha = source.has_palette or any(component.is_alpha for component in source.components)
     depth = min(max(component.bits for component in source.components), 32)
-    colorless = len(source.components) == 1 and not source.has_palette
-    family = (
-        "rgb"
-        if source.is_rgb or source.has_palette or name.startswith(("xyz", "ya"))
-        else "gray"
-        if colorless
-        else "yuv"
-    )
-    if family == "rgb" and depth < 8:  # Only on its way to this does swscale stretch few bits to full scale.
+    if source.is_rgb or source.has_palette or name.startswith(("xyz", "ya")):
+        family = "rgb"
+    else:
+        family = "gray" if len(source.components) == 1 else "yuv"
+    if family == "rgb" and depth < 8:  # swscale stretches such samples to full scale only when it makes rgb24.
         return FORMATS["rgb24"]
     across, down = 256 // source.chroma_width(256), 256 // source.chroma_height(256)
     fitting = [
@@ -103,23 +106,24 @@ def pack(planes: Sequence[Array], pixel_format: PixelFormat, width: int, height:
     metas = [arrays.meta_of(plane) for plane in planes]
     whole_blocks = not (width % pixel_format.subsampling[0] or height % pixel_format.subsampling[1])
     dense = all(map(_has_dense_rows, metas))
-    device, planar = metas[0].device, len(planes) == len(pixel_format.components)
+    device = metas[0].device
+    planar = len(planes) == len(pixel_format.components)
     try:
         av.VideoFormat(pixel_format.av_name)
     except ValueError:
         raise InvalidValueError(f"FFmpeg has no {pixel_format.name}; scale it to 16 bits first") from None
-    if device != HOST:
+    if device.gpu is not None:
         if not (pixel_format.name in _CUDA_FORMATS and whole_blocks and dense):
             raise InvalidValueError(
                 f"PyAV's CUDA frames are {', '.join(_CUDA_FORMATS)} of even size with dense rows, not this"
                 f" {width}x{height} {pixel_format.name}; keep it as a Frame, or move it with to('cpu')"
             )
-        with arrays.working_on(metas[0].kind, device):
-            views = tuple(meta.kind.native(plane) for meta, plane in zip(metas, planes, strict=True))
+        with arrays.working_on(metas[0].library, device):
+            views = tuple(meta.library.native(plane) for meta, plane in zip(metas, planes, strict=True))
             load_cupy().cuda.get_current_stream().synchronize()  # FFmpeg never waits for our streams.
-            frame = av.VideoFrame.from_dlpack(views, pixel_format.av_name, cuda_context=_cuda_context(device))
+            frame = av.VideoFrame.from_dlpack(views, pixel_format.av_name, cuda_context=cuda_context(device.gpu))
     elif whole_blocks and dense and planar and pixel_format.family == "yuv" and not pixel_format.shift:
-        views = tuple(meta.kind.native(plane) for meta, plane in zip(metas, planes, strict=True))
+        views = tuple(meta.library.native(plane) for meta, plane in zip(metas, planes, strict=True))
         frame = av.VideoFrame.from_dlpack(views, pixel_format.av_name)
     else:
         frame = av.VideoFrame(width, height, pixel_format.av_name)
@@ -135,9 +139,9 @@ def _has_dense_rows(meta: arrays.Meta) -> bool:
 
 
 def write_tags(frame: av.VideoFrame, color: Color) -> None:
-    for kind, attribute in _ATTRIBUTES.items():
-        code = getattr(color, kind)
-        setattr(frame, attribute, UNSPECIFIED[kind] if code is None else code)
+    for tag, attribute in FRAME_TAGS.items():
+        code = getattr(color, tag)
+        setattr(frame, attribute, UNSPECIFIED[tag] if code is None else code)
 
 
 def copy_timing(target: av.VideoFrame, source: av.VideoFrame) -> None:
@@ -148,14 +152,14 @@ def copy_timing(target: av.VideoFrame, source: av.VideoFrame) -> None:
 
 def _read_tags(frame: av.VideoFrame, name: str) -> Color:
     color = _color(
-        formats.implies_full_range(name), *(int(getattr(frame, attribute)) for attribute in _ATTRIBUTES.values())
+        formats.implies_full_range(name), *(int(getattr(frame, attribute)) for attribute in FRAME_TAGS.values())
     )
-    return color.tagged(peak=_peak(frame)) if color.is_hdr else color
+    return color.tagged(peak=read_hdr10(frame).peak) if color.is_hdr else color
 
 
 @cache
 def _color(full_range: bool, *codes: int) -> Color:
-    color = Color().tagged(None, **dict(zip(_ATTRIBUTES, codes, strict=True)))
+    color = Color().tagged(None, **dict(zip(FRAME_TAGS, codes, strict=True)))
     return (
         color._replace(range=JPEG.range, chroma_location=color.chroma_location or JPEG.chroma_location)
         if full_range
@@ -163,15 +167,9 @@ def _color(full_range: bool, *codes: int) -> Color:
     )
 
 
-def _peak(frame: av.VideoFrame) -> float | None:
-    """HDR10's brightest content light, or else the mastering display's peak."""
-    if (light := frame.side_data.get("CONTENT_LIGHT_LEVEL")) and (content := struct.unpack_from("=I", light)[0]):
-        return float(content)
-    if display := frame.side_data.get("MASTERING_DISPLAY_METADATA"):
-        numerator, denominator, _, has_luminance = struct.unpack_from("=22i", display)[18:]
-        if has_luminance and numerator > 0 and denominator > 0:
-            return float(numerator / denominator)
-    return None
+def read_hdr10(frame: av.VideoFrame) -> Hdr10:
+    mastering, light = (frame.side_data.get(name) for name in ("MASTERING_DISPLAY_METADATA", "CONTENT_LIGHT_LEVEL"))
+    return unpack_hdr10(bytes(mastering or b""), bytes(light or b""))
 
 
 def _host_view(plane: Any, shape: Shape, sample: str) -> Array:
@@ -189,6 +187,49 @@ def _device_view(plane: Any, shape: Shape, sample: str) -> Array:
 
 
 @cache
-def _cuda_context(device: int) -> CudaContext:
-    """FFmpeg refuses the primary context once CuPy has started it, but accepts the same one as the current."""
-    return CudaContext(device, primary_ctx=False, current_ctx=True)
+def cuda_context(gpu: int) -> CudaContext:
+    """FFmpeg's handle on the context that CuPy uses, which must be current."""
+    return CudaContext(gpu, **_CONTEXT_SHARING)
+
+
+def cuda_hwaccel(device: Device) -> HWAccel:
+    """Makes a decoder use NVDEC, and leave its frames on the GPU in the context that CuPy uses."""
+    options: dict[str, object] = {name: str(int(value)) for name, value in _CONTEXT_SHARING.items()}
+    return HWAccel("cuda", str(device.gpu), is_hw_owned=True, options=options)
+
+
+class FrameImporter:
+    """Turns one decoder's frames into ours, on `device`, with the stream's tags wherever they have none of their own.
+
+    Wrapping planes as arrays costs more than scaling them, so a frame that is laid out like the last comes back as a
+    bare `FrameView`. The decoded frame must then outlive the scaler's call. It need not outlive the kernel, because
+    FFmpeg refills a GPU's frames on the null stream, behind our work.
+    """
+
+    def __init__(self, stream_color: Color, device: str) -> None:
+        self._stream_color = stream_color
+        self._device = device
+        self._last: _LastFrame | None = None
+
+    def __call__(self, decoded: av.VideoFrame) -> FrameView:
+        planes = decoded.planes
+        starts = [plane.buffer_ptr for plane in planes]
+        layout = signature(decoded, planes)
+        last = self._last
+        if last and last.signature == layout:
+            return last.view.at(tuple(map(add, starts, last.offsets)))
+        frame = Frame.from_av(decoded)
+        # The peak is the stream's, so that tone mapping does not change from frame to frame.
+        frame.color = frame.color._replace(peak=None).filled_from(self._stream_color)
+        if frame.device != self._device:
+            return frame.to(self._device)
+        if is_shared(decoded):
+            offsets = [address - start for address, start in zip(frame.addresses, starts)]
+            self._last = _LastFrame(layout, frame.at(()), offsets)
+        return frame
+
+
+class _LastFrame(NamedTuple):
+    signature: object
+    view: FrameView
+    offsets: list[int]  # from the start of each of PyAV's buffers to the plane's first row

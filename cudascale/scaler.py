@@ -1,299 +1,177 @@
-"""`Scaler` and `scale`: from the caller's arrays and frames to a job, and from the job to its executor."""
+"""`Scaler` and `scale`: the library's entrance for arrays and frames."""
 
-import copy
 import math
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, Self
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cudascale import arrays
-from cudascale.arrays import HOST, KINDS, TORCH
-from cudascale.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
-from cudascale.formats import implies_full_range
+from cudascale.backend import Pinned
+from cudascale.errors import InvalidTypeError, InvalidValueError, quote
 from cudascale.frame import Frame
 from cudascale.geometry import Crop
-from cudascale.job import Job
-from cudascale.operands import Operand
-from cudascale.options import Options, parse_crops, parse_options, plain
-from cudascale.tags import Color
+from cudascale.keywords import ScaleOptions
+from cudascale.options import ScaleSpec, parse_options
+from cudascale.runner import Runner, hand_back
+from cudascale.values import freeze, is_list_of_crops, parse_crops
 
-_JOBS_KEPT = 32
+if TYPE_CHECKING:
+    import av
+
 _SCALERS_KEPT = 32
-_STAGING_BYTES = 64 << 20  # how much of a batch visits another device at once
+_LIST_TYPES = (list, tuple)
+ONE_SOURCE_FOR_MANY_CROPS = "several crops were given for one source; pass a list with a source for each"
 
 
-@dataclass(slots=True)
-class Call:
-    """A job with its addresses: checked, and ready to run."""
+class TorchTensor(Protocol):
+    """A `torch.Tensor`, described here so that checkers need not have torch."""
 
-    job: Job
-    source: Any
-    addresses: Sequence[int]
-    result: Any
-    result_addresses: Sequence[int]
-    borrowed: bool
+    def data_ptr(self) -> int: ...
+
+
+type Pixels = np.ndarray | TorchTensor | Frame | av.VideoFrame
+"""What comes back as the type that went in. So does a CuPy array, but checkers know nothing of CuPy."""
 
 
 class Scaler:
-    """Takes the options of `scale` once, for many calls. It is thread-safe and can be pickled."""
+    """A reusable `scale`, which takes its options once for many calls. It is thread-safe and can be pickled."""
 
-    _parse: Callable[..., Options] = staticmethod(parse_options)
-
-    def __init__(self, *, stream: Any = None, **options: Any) -> None:
-        self._crops = parse_crops(options["crop"]) if _is_list_of_crops(options.get("crop")) else None
-        # Values are copied, so that the caller changing a list cannot change what is pickled.
-        self._given = {name: plain(value) for name, value in options.items() if self._crops is None or name != "crop"}
+    def __init__(self, *, stream: object = None, **options: Unpack[ScaleOptions]) -> None:
+        keywords: dict[str, object] = dict(options)
+        self._crops = _pop_crops(keywords)
+        self._runner = Runner(self._parse(keywords))
         self._stream = stream
-        self._options = self._parse(**self._given)
-        self._jobs: dict[Any, Job] = {}
-        self._pinned: dict[int, object] = {}  # what captured graphs point at, by id
 
-    def __call__(self, source: Any, *, out: Any = None, stream: Any = None) -> Any:
+    @classmethod
+    def from_spec(cls, spec: ScaleSpec, *, stream: object = None) -> Self:
+        """A scaler for options that have been parsed already. A `TensorScaler` takes a `TensorSpec`."""
+        scaler = cls(stream=stream)
+        if type(spec) is not type(scaler.spec):
+            raise InvalidTypeError(f"a {cls.__name__} takes a {type(scaler.spec).__name__}, not {quote(spec)}")
+        scaler._runner = Runner(spec)
+        return scaler
+
+    @property
+    def spec(self) -> ScaleSpec:
+        """Its options as they were parsed. A list of crops is not among them."""
+        return self._runner.spec
+
+    @overload
+    def __call__[Out: Pixels | list[Any]](self, source: object, *, out: Out, stream: object = None) -> Out: ...
+    @overload
+    def __call__[Sample: np.generic](
+        self, source: NDArray[Sample], *, out: None = None, stream: object = None
+    ) -> NDArray[Sample]: ...
+    @overload
+    def __call__[Source: Pixels](self, source: Source, *, out: None = None, stream: object = None) -> Source: ...
+    @overload
+    def __call__[Source: Pixels](
+        self, source: Sequence[Source], *, out: None = None, stream: object = None
+    ) -> list[Source]: ...
+    @overload
+    def __call__(self, source: object, *, out: object = None, stream: object = None) -> Any: ...
+    def __call__(self, source: object, *, out: object = None, stream: object = None) -> Any:
         """Scales an array, a Frame, an av.VideoFrame or a list of them, into `out` if it is given."""
-        stream = self._stream if stream is None else stream
-        if isinstance(source, list | tuple):
-            return self._many(source, out, stream)
-        if self._crops is not None:
-            return self._crop_batch(source, out, stream)
-        call = self._prepare(source, out, self._options.crop)
-        self._run(call, stream)
+        if stream is None:
+            stream = self._stream
+        if self._crops is not None or isinstance(source, _LIST_TYPES):
+            return self._scale_many(source, self._crops, out, stream)
+        runner = self._runner
+        call = runner.prepare(source, out, runner.spec.crop)
+        runner.run(call, stream)
         if call.source is source and (out is None or out is call.result):
             return call.result
-        return self._hand_back(call, source, out, stream)
+        return hand_back(call, source, out, stream)
 
-    def describe(self, source: Any) -> str:
+    def describe(self, source: object) -> str:
         """What a call on `source` would do and which kernel would do it, in words. Nothing is scaled."""
-        return self._job_for(source, self._options.crop).describe()
+        return self._runner.plan_for(source, self.spec.crop).describe()
 
-    def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        crops = {} if self._crops is None else {"crop": self._crop_each(range(len(self._crops)))}
-        return partial(type(self), **self._given | crops), ()  # A stream means nothing in another process.
+    def __reduce__(self) -> tuple[object, ...]:
+        # The stream is left out, because it means nothing in another process.
+        return type(self).from_spec, (self.spec,), {"_crops": self._crops}
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
+        return f"{type(self).__name__}({self.spec.describe()})"
 
-    def _job(self, key: tuple[Any, Color | None, Any, Crop | None]) -> Job:
-        if (job := self._jobs.get(key)) is None:
-            source, color, out, crop = key
-            target = None if out is None else Operand.spelt_out(out)
-            job = Job(self._options._replace(crop=crop), Operand.spelt_out(source), color or Color(), target)
-            self._jobs[key] = job
-            for oldest in list(self._jobs)[:-_JOBS_KEPT]:  # Each of these steps is atomic, so threads need no lock.
-                self._jobs.pop(oldest, None)
-        return job
+    @staticmethod
+    def _parse(keywords: dict[str, object]) -> ScaleSpec:
+        return parse_options(**keywords)
 
-    def _job_for(self, source: Any, crop: Crop | None) -> Job:
-        source, _, key = _operand(source)
-        return self._job((key, source.color if isinstance(source, Frame) else None, None, crop))
-
-    def _prepare(self, given: Any, out: Any, crop: Crop | None) -> Call:
-        source, addresses, key = _operand(given)
-        color, borrowed = (source.color, source.borrowed) if isinstance(source, Frame) else (None, source is not given)
-        if out is None:
-            job = self._job((key, color, None, crop))
-            return Call(job, source, addresses, *_allocate(job), borrowed)
-        result, result_addresses, result_key = _operand(out, writable=True)
-        job = self._job((key, color, result_key, crop))
-        job.refuse_overlap(addresses, result_addresses)
-        if (
-            result is not out
-            and _is_av(out)
-            and implies_full_range(out.format.name)
-            and job.color.name("range") != "full"
-        ):
-            raise InvalidValueError(f"out is {out.format.name}, which is full range; pass range='full'")
-        borrowed = borrowed or (result.borrowed if isinstance(result, Frame) else result is not out)
-        if job.writes_torch:
-            for plane in _planes(result):
-                arrays.begin_write(plane)
-            borrowed = borrowed or job.kind is not TORCH  # torch's allocator is told only of calls on torch's stream.
-        return Call(job, source, addresses, result, result_addresses, borrowed)
-
-    def _run(self, call: Call, stream: Any) -> None:
-        job = call.job
-        if job.device != job.home:
-            self._run_elsewhere(call, stream)
-        elif job.home == HOST:
-            for program in job.programs:
-                program(call.addresses, call.result_addresses)
-        else:
-            used = (*_planes(call.source), *_planes(call.result))
-            addresses = call.addresses, call.result_addresses
-            _streams().run(job.programs, *addresses, job.kind, job.home, stream, used, call.borrowed, self._pinned)
-        if job.target.format:
-            call.result.retag(job.color)
-
-    def _run_elsewhere(self, call: Call, stream: Any) -> None:
-        """Sends the data to the device that was asked for, a bounded part of a batch at a time, and fetches it back."""
-        job, source, result = call.job, call.source, call.result
-        parts, device = [(source, result)], arrays.device_number(self._options.device)  # "cuda" is the current GPU.
-        if job.batch is not None:
-            size = sum(plane.nbytes for plane in (*_planes(source), *_planes(result)))
-            count = max(_STAGING_BYTES * job.batch // max(size, 1), 1)
-            parts = [(source[i : i + count], result[i : i + count]) for i in range(0, job.batch, count)]
-        for part, target in parts:
-            planes = [arrays.move(plane, device, wait=False) for plane in _planes(part)]  # Fetching back waits.
-            moved = Frame.wrap(planes, part.pixel_format, part.color) if isinstance(part, Frame) else planes[0]
-            there = self._prepare(moved, None, job.crop)
-            self._run(there, stream)
-            if stream is not None and device != HOST:
-                _streams().wait_for(stream)
-            for mine, theirs in zip(_planes(target), _planes(there.result), strict=True):
-                arrays.copy(mine, theirs)
-
-    def _many(self, sources: Sequence[Any], out: Any, stream: Any) -> Any:
-        if out is not None and not (isinstance(out, list | tuple) and len(out) == len(sources)):
+    def _scale_many(self, sources: object, crops: np.ndarray | None, out: object, stream: object) -> Any:
+        """Takes every call that has a list of sources or a list of crops."""
+        if not isinstance(sources, _LIST_TYPES):
+            raise InvalidValueError(ONE_SOURCE_FOR_MANY_CROPS)
+        outs = [None] * len(sources) if out is None else out
+        if not isinstance(outs, _LIST_TYPES) or len(outs) != len(sources):
             raise InvalidValueError(f"a list of {len(sources)} sources needs a list of as many for out")
-        outs = out or [None] * len(sources)
-        calls = [self._prepare(*each) for each in zip(sources, outs, self._crop_each(sources), strict=True)]
-        self._run_all(calls, stream)
-        return [self._hand_back(*each, stream) for each in zip(calls, sources, outs, strict=True)]
+        items = zip(sources, outs, self._crop_each(crops, len(sources)), strict=True)
+        calls = [self._runner.prepare(source, own_out, crop) for source, own_out, crop in items]
+        self._runner.run_all(calls, stream)
+        return [hand_back(*each, stream) for each in zip(calls, sources, outs, strict=True)]
 
-    def _crop_batch(self, source: Any, out: Any, stream: Any) -> Any:
-        raise InvalidValueError("several crops were given for one source; pass a list with a source for each")
-
-    def _crop_each(self, sources: Sequence[Any]) -> Sequence[Crop | None]:
-        if self._crops is None:
-            return [self._options.crop] * len(sources)
-        if len(self._crops) != len(sources):
-            raise InvalidValueError(
-                f"{len(self._crops)} crops were given for {len(sources)} sources; give one, or one each"
-            )
-        return [None if math.isnan(crop[0]) else tuple(crop) for crop in self._crops.tolist()]
-
-    def _run_all(self, calls: Sequence[Call], stream: Any) -> None:
-        _refuse_overlaps(calls)
-        if not all(call.job.device == call.job.home == HOST for call in calls):
-            for call in calls:
-                self._run(call, stream)
-        elif calls:
-            from cudascale import cpu
-
-            cpu.run_all(
-                [(program, call.addresses, call.result_addresses) for call in calls for program in call.job.programs]
-            )
-            for call in calls:
-                if call.job.target.format:
-                    call.result.retag(call.job.color)
-
-    def _hand_back(self, call: Call, source: Any, out: Any, stream: Any) -> Any:
-        """The result as the kind of thing that the caller passed."""
-        if not (isinstance(call.result, Frame) and _is_av(source if out is None else out)):
-            return call.result if out is None else out
-        from cudascale import pyav
-
-        if call.job.home != HOST:  # FFmpeg never waits for our streams.
-            _streams().wait_for(call.job.kind.current_stream(call.job.home) if stream is None else stream)
-        frame = call.result.to_av() if out is None else out
-        pyav.write_tags(frame, call.job.color)
-        if _is_av(source):
-            pyav.copy_timing(frame, source)
-        return frame
+    def _crop_each(self, crops: np.ndarray | None, count: int) -> Sequence[Crop | None]:
+        if crops is None:
+            return [self.spec.crop] * count
+        if len(crops) != count:
+            raise InvalidValueError(f"{len(crops)} crops were given for {count} sources; give one, or one each")
+        return [None if math.isnan(crop[0]) else tuple(crop) for crop in crops.tolist()]
 
 
-def scale(source: Any, *, out: Any = None, stream: Any = None, **options: Any) -> Any:
+@overload
+def scale[Out: Pixels | list[Any]](
+    source: object, *, out: Out, stream: object = None, **options: Unpack[ScaleOptions]
+) -> Out: ...
+@overload
+def scale[Sample: np.generic](
+    source: NDArray[Sample], *, out: None = None, stream: object = None, **options: Unpack[ScaleOptions]
+) -> NDArray[Sample]: ...
+@overload
+def scale[Source: Pixels](
+    source: Source, *, out: None = None, stream: object = None, **options: Unpack[ScaleOptions]
+) -> Source: ...
+@overload
+def scale[Source: Pixels](
+    source: Sequence[Source], *, out: None = None, stream: object = None, **options: Unpack[ScaleOptions]
+) -> list[Source]: ...
+@overload
+def scale(source: object, *, out: object = None, stream: object = None, **options: Unpack[ScaleOptions]) -> Any: ...
+def scale(source: object, *, out: object = None, stream: object = None, **options: Unpack[ScaleOptions]) -> Any:
     """Scales an array, a Frame, an av.VideoFrame or a list of them, and returns the same kind of thing.
 
-    The options are width, height, filter, fit, crop, background, edge, rotate, flip, sample_aspect, layout, format,
-    matrix, range, chroma_location, transfer, primaries, linear, dither and device; docs/library.md describes them.
+    `ScaleOptions` lists the options, and docs/library.md describes them.
     """
     return run_once(Scaler, source, out, stream, options)
 
 
-def run_once(kind: type[Scaler], source: Any, out: Any, stream: Any, options: dict[str, Any]) -> Any:
+def run_once(scaler_class: type[Scaler], source: object, out: object, stream: object, options: Any) -> Any:
     """Calls a scaler of these options, which is kept in case the next call has the same."""
     # A list of crops never comes again, so it is kept out of the key.
-    crops = parse_crops(options.pop("crop")) if "crop" in options and _is_list_of_crops(options["crop"]) else None
-    scaler, options = None, {name: plain(value) for name, value in options.items()}
-    with suppress(TypeError):  # A value cannot be a key, or is at fault, which is raised again below.
-        scaler = _recent(kind, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
-    scaler = scaler or kind(**options)
-    if crops is not None:
-        scaler = copy.copy(scaler)
-        scaler._crops = crops
-    result = scaler(source, out=out, stream=stream)
-    if scaler._pinned:  # The caller has no scaler to keep alive for the graph's sake.
-        _captured[id(scaler._pinned)] = scaler._pinned
+    crops = _pop_crops(options) if "crop" in options else None
+    options = {name: freeze(value) for name, value in options.items()}
+    try:
+        scaler = _recent(scaler_class, **options)  # type: ignore[arg-type]  # mypy takes a class for unhashable
+    except TypeError:  # A value cannot be a key. Or else it is at fault, which is raised again below.
+        scaler = None
+    scaler = scaler or scaler_class(**options)
+    result = scaler(source, out=out, stream=stream) if crops is None else scaler._scale_many(source, crops, out, stream)
+    pinned = scaler._runner.pinned
+    if pinned:
+        _captured[id(pinned)] = pinned
     return result
 
 
-_captured: dict[int, object] = {}
+# What graphs that captured `scale` or `to_tensor` point at. Their caller has no scaler to keep it alive, so it stays.
+_captured: dict[int, Pinned] = {}
 
 
 @lru_cache(_SCALERS_KEPT, typed=True)
-def _recent(kind: type[Scaler], /, **options: Any) -> Scaler:
-    return kind(**options)
+def _recent(scaler_class: type[Scaler], /, **options: Any) -> Scaler:
+    return scaler_class(**options)
 
 
-@lru_cache(1)
-def _streams() -> Any:
-    from cudascale.cuda import streams
-
-    return streams
-
-
-def _allocate(job: Job) -> tuple[Any, Sequence[int]]:
-    try:
-        return job.allocate()
-    except OutOfMemoryError:
-        if job.home == HOST:
-            raise
-    _streams().release(math.inf)  # The memory may be what earlier calls still hold.
-    return job.allocate()
-
-
-def _refuse_overlaps(calls: Sequence[Call]) -> None:
-    """Each call has checked its own result. This checks that none would overwrite another call's source."""
-    read = [each for call in calls for each in zip(call.addresses, call.job.source.metas, strict=True)]
-    written = [
-        each
-        for call in calls
-        if call.job.is_given_out
-        for each in zip(call.result_addresses, call.job.target.metas, strict=True)
-    ]
-    if written:
-        low, high = np.array([np.add(address, meta.span) for address, meta in read]).T
-        for address, meta in written:
-            near = np.flatnonzero((low < address + meta.span[1]) & (high > address + meta.span[0]))
-            if any(read[i][1].device == meta.device and arrays.overlap(*read[i], address, meta) for i in near):
-                raise InvalidValueError("an out overlaps another item's source; give each result its own memory")
-
-
-def _operand(value: Any, *, writable: bool = False) -> tuple[Any, Sequence[int], Any]:
-    """`value` as a Frame or an adopted array, with its addresses and its key."""
-    if isinstance(value, Frame):
-        return value, value.addresses, value.key
-    if (kind := KINDS.get(type(value))) is not None:
-        address, key = kind.probe(value)
-        return value, (address,), key
-    if not _is_av(value):
-        return _operand(arrays.adopt(value, writable=writable))
-    from cudascale import pyav
-
-    if writable and not pyav.is_shared(value):
-        raise InvalidTypeError(f"cannot write {value.format.name} frames; give out one of cudascale's formats")
-    return _operand(Frame.from_av(value))
-
-
-def _is_av(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("av"), "VideoFrame", ()))
-
-
-def _planes(value: Any) -> Sequence[Any]:
-    return value.planes if isinstance(value, Frame) else (value,)
-
-
-def _is_list_of_crops(crop: Any) -> bool:
-    if isinstance(crop, list | tuple):
-        return any(each is None or isinstance(each, list | tuple) or getattr(each, "ndim", 0) for each in crop)
-    return getattr(crop, "ndim", 0) == 2
+def _pop_crops(options: dict[str, object]) -> np.ndarray | None:
+    """Takes `crop` out of the options if it is a list with one for each source."""
+    return parse_crops(options.pop("crop")) if is_list_of_crops(options.get("crop")) else None

@@ -42,7 +42,8 @@ class Affine(NamedTuple):
     @classmethod
     def of(cls, color: ArrayLike = 1, offset: ArrayLike = 0) -> "Affine":
         """From a 3x3 matrix on the colour slots, or from a gain and an offset for each slot."""
-        matrix, color = np.eye(SLOTS, SLOTS + 1), np.asarray(color)
+        matrix = np.eye(SLOTS, SLOTS + 1)
+        color = np.asarray(color)
         if color.ndim == 2:
             matrix[:3, :3] = color
         else:
@@ -124,11 +125,12 @@ def select(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[tuple[Step, .
     """The steps that give only these rows of the last one, and the slots that they must start with."""
     last = steps[-1]
     assert isinstance(last, Affine)
-    live, kept = set(range(len(outputs))), list[Step]()
+    live = set(range(len(outputs)))
+    kept: list[Step] = []
     for step in reversed((*steps[:-1], Affine(last.matrix[list(outputs)]))):
         match step:
             case Affine(matrix):
-                matrix = matrix * [[row in live] for row in range(len(matrix))]
+                matrix = np.where([[row in live] for row in range(len(matrix))], matrix, 0)
                 live = set(np.flatnonzero(matrix[:, :SLOTS].any(axis=0)).tolist())
                 kept.append(Affine(matrix))
             case Curve(slots) | Premultiply(slots) | Unpremultiply(slots):

@@ -1,11 +1,11 @@
 """Colour tags: their names, FFmpeg's codes for them, and what an untagged picture means."""
 
-import math
+import sys
 from functools import lru_cache
 from numbers import Integral, Real
 from typing import NamedTuple
 
-from cudascale.errors import InvalidValueError
+from cudascale.errors import InvalidValueError, quote, refuse_unknown_options
 
 Tag = str | int | None
 
@@ -80,13 +80,13 @@ def code_of(kind: str, tag: Tag) -> int | None:
     if isinstance(tag, Integral) and not isinstance(tag, bool):
         if int(tag) <= _LAST_CODE:
             return int(tag) if tag in NAMES[kind] else None
-        tag = f"bt{tag}"  # as in matrix=709
+        tag = f"bt{quote(int(tag))}"  # as in matrix=709
     name = tag.lower() if isinstance(tag, str) else tag
-    if name in (None, "unknown", "unspecified", "reserved"):
+    if name is None or (isinstance(name, str) and name in ("unknown", "unspecified", "reserved")):
         return None
     if not isinstance(name, str) or name not in _CODES[kind]:
         known = dict.fromkeys(_OUR_NAMES[kind].values())
-        raise InvalidValueError(f"unknown {kind} {tag!r}; use one of {', '.join(known)}")
+        raise InvalidValueError(f"unknown {kind} {quote(tag)}; use one of {', '.join(known)}")
     return _CODES[kind][name]
 
 
@@ -102,12 +102,15 @@ class Color(NamedTuple):
 
     def tagged(self, peak: float | None = None, **tags: Tag) -> "Color":
         """These tags, with those that are given and not None replaced."""
-        if unknown := tags.keys() - NAMES.keys():
-            raise InvalidValueError(f"unknown tag {min(unknown)!r}; use {', '.join(self._fields)}")
-        if peak is not None and not (isinstance(peak, Real) and 0 < peak < math.inf):
-            raise InvalidValueError(f"peak must be a positive number of nits, not {peak!r}")
+        refuse_unknown_options(tags, self._fields)
+        if peak is not None and not (isinstance(peak, Real) and 0 < peak <= sys.float_info.max):
+            raise InvalidValueError(f"peak must be a positive number of nits, not {quote(peak)}")
         given = {kind: code_of(kind, tag) for kind, tag in tags.items() if tag is not None}
         return self._replace(peak=float(peak) if peak else self.peak, **given)
+
+    def filled_from(self, fallback: "Color") -> "Color":
+        """These tags, with `fallback`'s wherever there is none."""
+        return fallback._replace(**{name: value for name, value in self._asdict().items() if value is not None})
 
     def name(self, kind: str) -> str | None:
         code = getattr(self, kind)
@@ -139,4 +142,5 @@ def _assumed(color: Color, family: str, is_hd: bool) -> Color:
     )
 
 
-JPEG = Color().tagged(range="full", chroma_location="center")  # what a yuvj format implies
+UNTAGGED = Color()
+JPEG = UNTAGGED.tagged(range="full", chroma_location="center")  # what a yuvj format implies

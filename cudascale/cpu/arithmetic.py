@@ -9,7 +9,7 @@ from cudascale.cpu import pointwise, tables
 from cudascale.cpu.driver import TILE_BYTES, Code
 from cudascale.cpu.filtering import STAGING_BYTES
 from cudascale.cpu.tables import Bias, Dither
-from cudascale.recipe import Output
+from cudascale.recipe import StoreRule
 from cudascale.steps import COLOR, SLOTS, Affine, Curve, Gain, Premultiply, Snap, Step, Unpremultiply
 
 # Scratch starts with staging and then tiles: an `Affine` needs room for the slots both before and after it.
@@ -20,17 +20,19 @@ Fill = Callable[..., None]
 
 
 class Arithmetic:
-    """Tracks which tile holds each slot while it adds instructions to `code`.
+    """The compiler of a pass's steps. It tracks which tile holds each slot while it adds instructions to `code`.
 
     A slot is filtered only when a step needs it, so that a first step which only scales it costs no pass of its own.
     """
 
     def __init__(self, code: Code, sources: dict[int, Fill]) -> None:
-        self._code, self._unfiltered, self._magic = code, dict(sources), 0.0
+        self._code = code
+        self._unfiltered = dict(sources)
+        self._magic = 0.0
         self._tiles: dict[int, int] = {}  # by slot
         self._results: dict[int, int] = {}  # by row of the `Affine` in hand
 
-    def run(self, steps: Sequence[Step], outputs: Sequence[Output], dither: Dither) -> list[int]:
+    def run(self, steps: Sequence[Step], outputs: Sequence[StoreRule], dither: Dither) -> list[int]:
         """Returns the tile of each output, ready to be encoded."""
         for index, step in enumerate(steps):
             match step:
@@ -87,7 +89,7 @@ class Arithmetic:
 
     def _multiply(self, slots: Sequence[int], factor: int) -> None:
         for slot in slots:
-            self._code.add(pointwise.weigh(), tile=self._tile(slot), factor=factor)
+            self._code.add(pointwise.multiply_tiles(), tile=self._tile(slot), factor=factor)
 
     def _tile(self, slot: int) -> int:
         if slot in self._unfiltered:

@@ -15,12 +15,14 @@ import numba
 from cudascale.cpu.numba_internals import compile_c_function, global_compiler_lock, machine
 from cudascale.steps import LUT_HIGH, LUT_LOW, LUT_SHIFT
 
-if hasattr(os, "register_at_fork"):  # A child that was forked in mid-compile could never compile.
-    _release = global_compiler_lock.release
-    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
+# A fork waits for any compile to end, because a child that inherited the lock held could never compile.
+_release = global_compiler_lock.release
+os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
 
 
 class Kernel:
+    """A compiled C function, and the names of its parameters."""
+
     def __init__(self, function: Callable[..., None], name: str) -> None:
         self.parameters = tuple(inspect.signature(function).parameters)
         # Numba names cache files and symbols after this. Processes that compile different variants under one name

@@ -1,7 +1,7 @@
-"""The native loop that runs jobs, and the records that describe them.
+"""The native loop that runs regions, and the records that describe them.
 
-A job covers a rectangle of one grid in strips. For each strip it runs its strip instructions, and then its tile
-instructions on each TILE vectors in turn. Where a job filters across, a strip is 16 rows and each vector is one of
+A region covers a rectangle of one grid in strips. For each strip it runs its strip instructions, and then its tile
+instructions on each TILE vectors in turn. Where a region filters across, a strip is 16 rows and each vector is one of
 its columns. Elsewhere a strip is one row, and each vector is 16 of its pixels.
 
 An instruction calls a kernel as `kernel(scratch, picture, y, x, count, *settings)`: the addresses of the thread's
@@ -35,7 +35,8 @@ class Code:
     """A list of instructions, and the tables that they point to."""
 
     def __init__(self) -> None:
-        self.data, self._tables = bytearray(), list[np.ndarray]()
+        self.data = bytearray()
+        self._tables: list[np.ndarray] = []
 
     def add(self, function: Kernel, picture: Samples = _SCRATCH, /, **settings: int | float | np.ndarray) -> None:
         """An array arrives as its address, and a float as the bits of a float32."""
@@ -51,20 +52,21 @@ class Code:
         self.data += _INSTRUCTION.pack(function.address, picture.buffer, picture.offset, picture.stride, *words)
 
 
-class Job:
-    """`height` rows in strips of `strip_rows`, each of which is `length` vectors long."""
+class Region:
+    """A rectangle with its instructions: `height` rows in strips of `strip_rows`, each `length` vectors long."""
 
     def __init__(self, length: int, height: int, strip_rows: int, strip: Code, tile: Code) -> None:
-        self.height, self._code = height, (strip, tile)
+        self.height = height
+        self._code = strip, tile  # They own the tables that the instructions point to.
         self._instructions = np.frombuffer(strip.data + tile.data, np.int64)
         start = address(self._instructions)
         self.record = start, start + len(strip.data), start + self._instructions.nbytes, length, strip_rows
 
 
 class Rows(NamedTuple):
-    """Part of a job. `top` is a multiple of 16, and so is `bottom` unless it is the job's height."""
+    """Part of a region. `top` is a multiple of 16, and so is `bottom` unless it is the region's height."""
 
-    job: Job
+    region: Region
     top: int
     bottom: int
 
@@ -74,8 +76,8 @@ def address(array: np.ndarray) -> int:
 
 
 def pack(schedule: Sequence[Rows]) -> bytes:
-    """The form in which `entry` takes a schedule. It stays valid for as long as the jobs live."""
-    words = [word for job, top, bottom in schedule for word in (*job.record, top, bottom)]
+    """The form in which `entry` takes a schedule. It stays valid for as long as the regions live."""
+    words = [word for region, top, bottom in schedule for word in (*region.record, top, bottom)]
     return struct.pack(f"{1 + len(words)}q", len(schedule), *words)
 
 

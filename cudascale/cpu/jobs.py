@@ -1,4 +1,4 @@
-"""Turns a pass, and the layouts of its pictures, into jobs."""
+"""Turns a pass, and the layouts of its pictures, into regions for the native loop."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,11 @@ import numpy as np
 
 from cudascale.cpu import filtering, pointwise, repacking, sources, storing, tables
 from cudascale.cpu.arithmetic import Arithmetic, Fill
-from cudascale.cpu.driver import Code, Job
+from cudascale.cpu.driver import Code, Region
 from cudascale.cpu.mixing import plan_mix
-from cudascale.cpu.sides import Side, moved
+from cudascale.cpu.sides import Surface, moved
 from cudascale.cpu.vectors import LANES
+from cudascale.integers import ceil_div
 from cudascale.layout import Plane
 from cudascale.plan import Input, Pass
 from cudascale.steps import SLOTS, Affine, Snap
@@ -32,16 +33,29 @@ class Box(NamedTuple):
         return (self.top, self.left) if self.transposed else (self.left, self.top)
 
 
+class Filtered(NamedTuple):
+    """A region that filters, and what its launch must know about it."""
+
+    region: Region
+    scratch_end: int
+    is_mixed: bool
+
+
+def without_bars(one: Pass) -> Pass:
+    """The pass for the picture alone."""
+    inputs = tuple(
+        read._replace(x=read.x._replace(before=0, after=0), y=read.y._replace(before=0, after=0)) for read in one.inputs
+    )
+    return one._replace(inputs=inputs)
+
+
 def divide(one: Pass, transposed: bool, constant_bars: bool) -> Iterator[tuple[Pass, Box]]:
     """The pass and its grid, or with constant bars a pass for the picture and one without inputs for each bar."""
     x, y = one.inputs[0].x, one.inputs[0].y
     if not constant_bars:
         yield one, Box(0, 0, x.outputs, y.outputs, transposed)
         return
-    inputs = tuple(
-        read._replace(x=read.x._replace(before=0, after=0), y=read.y._replace(before=0, after=0)) for read in one.inputs
-    )
-    yield one._replace(inputs=inputs), Box(x.before, y.before, x.count, y.count, transposed)
+    yield without_bars(one), Box(x.before, y.before, x.count, y.count, transposed)
     background = Affine(np.array([[*[0] * SLOTS, output.background] for output in one.outputs]))
     outputs = tuple(output._replace(low=-math.inf, high=math.inf, dithered=False) for output in one.outputs)
     for left, top, width, height in (
@@ -54,16 +68,16 @@ def divide(one: Pass, transposed: bool, constant_bars: bool) -> Iterator[tuple[P
             yield Pass((), (background,), one.components, outputs), Box(left, top, width, height, transposed)
 
 
-def repack_job(one: Pass, box: Box, source: Side, target: Side) -> Job | None:
-    """The job that makes `box` with no arithmetic, if there is one."""
+def repack_region(one: Pass, box: Box, source: Surface, target: Surface) -> Region | None:
+    """The region that makes `box` with no arithmetic, if there is one."""
     if box.transposed or not (origins := repacking.origins(one, source, target)):
         return None
     planes = [plane._replace(samples=moved(plane.samples, *box.corner)) for plane in target.planes(one.components)]
-    return Job(0, box.height, 1, repacking.row_code(origins, planes, box.width, source, target), Code())
+    return Region(0, box.height, 1, repacking.row_code(origins, planes, box.width, source, target), Code())
 
 
-def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) -> tuple[Job, int]:
-    """The job that makes `box` using scratch from `columns` on, and where that use ends."""
+def filter_region(one: Pass, box: Box, source: Surface, target: Surface, columns: int) -> Filtered:
+    """The region that makes `box` using scratch from `columns` on."""
     steps = [step for step in one.steps if not isinstance(step, Snap)]
     inputs = [
         read for read in one.inputs if not isinstance(steps[0], Affine) or steps[0].matrix[:, read.components].any()
@@ -74,7 +88,8 @@ def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) ->
         and all(sources.suits_rows(read, source) for read in inputs)
         and all(map(target.is_compact, one.components))
     )
-    strip, tile, fills = Code(), Code(), dict[int, Fill]()
+    strip, tile = Code(), Code()
+    fills: dict[int, Fill] = {}
     mix = None if all(map(sources.is_regular, inputs)) else plan_mix(inputs, one.steps, source.format.storage_max)
     filtered = len(mix.gains) if mix else sum(len(read.components) for read in inputs)
     is_direct = (
@@ -104,11 +119,13 @@ def filter_job(one: Pass, box: Box, source: Side, target: Side, columns: int) ->
     for plane in () if is_direct else target.planes(one.components):
         _add_store(tile, plane, tiles, target, one.components[plane.members[0]], box, in_rows)
     if in_rows:
-        return Job(-(-box.width // LANES), box.height, 1, strip, tile), columns
-    return Job(box.width, box.height, LANES, strip, tile), columns
+        region = Region(ceil_div(box.width, LANES), box.height, 1, strip, tile)
+    else:
+        region = Region(box.width, box.height, LANES, strip, tile)
+    return Filtered(region, scratch_end=columns, is_mixed=mix is not None and not in_rows)
 
 
-def _suits_direct_store(read: Input, components: Sequence[int], box: Box, target: Side) -> bool:
+def _suits_direct_store(read: Input, components: Sequence[int], box: Box, target: Surface) -> bool:
     """Whether the one component that is filtered becomes one integer plane."""
     return (
         len(components) == 1
@@ -118,12 +135,12 @@ def _suits_direct_store(read: Input, components: Sequence[int], box: Box, target
     )
 
 
-def _coding(target: Side) -> dict[str, int]:
+def _coding(target: Surface) -> dict[str, int]:
     return {"peak": target.format.peak, "shift": target.format.shift}
 
 
 def _add_store(
-    code: Code, plane: Plane, tiles: list[int], target: Side, component: int, box: Box, in_rows: bool
+    code: Code, plane: Plane, tiles: list[int], target: Surface, component: int, box: Box, in_rows: bool
 ) -> None:
     picture, sample = moved(plane.samples, *box.corner), target.format.sample
     step, pitch = (picture.pitch, picture.step) if box.transposed else (picture.step, picture.pitch)

@@ -164,7 +164,7 @@ def largest() -> Callable[..., None]:
 
 
 @kernel
-def weigh() -> Callable[..., None]:
+def multiply_tiles() -> Callable[..., None]:
     def run(scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, factor: int) -> None:
         for i in range(scratch, scratch + count * VECTOR_BYTES, QUAD_BYTES):
             store(i + tile, multiply(load_quad(i + tile), load_quad(i + factor)))

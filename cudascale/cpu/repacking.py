@@ -11,7 +11,7 @@ from numba import types
 from cudascale.cpu import tables, vectors
 from cudascale.cpu.compiling import kernel
 from cudascale.cpu.driver import Code, locate
-from cudascale.cpu.sides import Side, moved
+from cudascale.cpu.sides import Surface, moved
 from cudascale.cpu.vectors import I64, VECTOR_BYTES, Builder, at, least, operation, read, write
 from cudascale.layout import Plane, Samples
 from cudascale.plan import Pass
@@ -20,7 +20,7 @@ from cudascale.steps import SLOTS, Affine, Snap
 _AHEAD = 2048  # bytes that loads and stores prefetch
 
 
-def origins(one: Pass, source: Side, target: Side) -> list[Samples] | None:
+def origins(one: Pass, source: Surface, target: Surface) -> list[Samples] | None:
     """The source samples that each of the pass's components repeats, or None if any has to be computed."""
     steps = [step for step in one.steps if not isinstance(step, Snap)]
     if (source.format.sample, source.format.depth) != (target.format.sample, target.format.depth):
@@ -43,7 +43,7 @@ def origins(one: Pass, source: Side, target: Side) -> list[Samples] | None:
     return found
 
 
-def row_code(origins: Sequence[Samples], planes: Sequence[Plane], width: int, source: Side, target: Side) -> Code:
+def row_code(origins: Sequence[Samples], planes: Sequence[Plane], width: int, source: Surface, target: Surface) -> Code:
     """`origins` are in the order that the members of `planes` count in."""
     code, size = Code(), source.size
     for run in (run for plane in planes for run in _runs(origins, plane, width, size)):
@@ -51,8 +51,9 @@ def row_code(origins: Sequence[Samples], planes: Sequence[Plane], width: int, so
             code.add(locate(), samples, pitch=samples.pitch, index=index)
         source_step, step = run.sources[0].step // size, run.target.step // size
         is_compact = 0 < source_step <= 4 and 0 < step <= 4
+        known_steps = (source_step, step) if is_compact else (0, 0)
         code.add(
-            repack(size, sum(1 << channel for channel in run.channels), source_step * is_compact, step * is_compact),
+            repack(size, sum(1 << channel for channel in run.channels), *known_steps),
             run.target,
             pitch=run.target.pitch, width=run.width, source_step=source_step, step=step,
             mask=-1 if source.format.is_float else source.format.storage_max,

@@ -14,7 +14,7 @@ NO_RING = -1
 
 
 class Fold(NamedTuple):
-    """Components that are never stored: those of a plane of the source, scaled, offset and perhaps weighed by alpha."""
+    """Components that are never stored: those of a plane of the source, scaled, offset and perhaps premultiplied."""
 
     format: PixelFormat
     plane: Plane  # its members are the components themselves
@@ -23,8 +23,8 @@ class Fold(NamedTuple):
     alpha_channel: int | None = None
 
 
-class Side(NamedTuple):
-    """Row `y` of component `i` is kept in row `y & rings[i]`."""
+class Surface(NamedTuple):
+    """The memory that a stage reads or writes. Row `y` of component `i` is kept in row `y & rings[i]`."""
 
     format: PixelFormat
     layout: Layout

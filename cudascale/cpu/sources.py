@@ -10,7 +10,7 @@ from cudascale.cpu.arithmetic import Fill
 from cudascale.cpu.compiling import has_wide_registers
 from cudascale.cpu.driver import Code, locate
 from cudascale.cpu.mixing import Mix, add_mix
-from cudascale.cpu.sides import NO_RING, Fold, Side, moved
+from cudascale.cpu.sides import NO_RING, Fold, Surface, moved
 from cudascale.cpu.vectors import LANES, VECTOR_BYTES
 from cudascale.filters import Table
 from cudascale.formats import SAMPLE_BYTES, PixelFormat
@@ -21,7 +21,7 @@ from cudascale.plan import Input
 AddAcross = Callable[..., None]
 
 
-def down_table(read: Input, source: Side) -> Table:
+def down_table(read: Input, source: Surface) -> Table:
     """Pairs of rows share their loads, except where the zero weights that this adds could spread a NaN."""
     table = tables.table(read.y)
     return table if source.may_hold_nan or table.weights.shape[1] == 1 else tables.grouped(read.y, 2)
@@ -33,12 +33,12 @@ def is_regular(read: Input) -> bool:
     return is_aligned and tables.table(read.y).weights.shape[1] <= 2
 
 
-def suits_rows(read: Input, source: Side) -> bool:
+def suits_rows(read: Input, source: Surface) -> bool:
     """Whether `filter_row` can read this input."""
     return is_regular(read) and all(map(source.is_compact, read.components))
 
 
-def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
+def row_fills(tile: Code, read: Input, source: Surface) -> dict[int, Fill]:
     fills: dict[int, Fill] = {}
     shares = tables.halving(read.x)
     for component in read.components:
@@ -55,7 +55,7 @@ def row_fills(tile: Code, read: Input, source: Side) -> dict[int, Fill]:
 
 
 def strip_fills(
-    strip: Code, add: AddAcross, read: Input, source: Side, mix: Mix | None, columns: int
+    strip: Code, add: AddAcross, read: Input, source: Surface, mix: Mix | None, columns: int
 ) -> tuple[dict[int, Fill], int]:
     """Also returns where in scratch the transposed strip ends, given that it starts at `columns`."""
     taps = tables.table(read.x).weights.shape[1]
@@ -79,7 +79,7 @@ def strip_fills(
     return {slot: partial(across, columns=start) for slot, start in zip(slots, strips)}, columns
 
 
-def _planes(read: Input, source: Side) -> Iterator[tuple[Plane, Fold | None]]:
+def _planes(read: Input, source: Surface) -> Iterator[tuple[Plane, Fold | None]]:
     """The planes that hold an input, with the components themselves as their members."""
     stored = [component for component in read.components if not source.is_folded(component)]
     for plane in source.planes(stored):
@@ -88,7 +88,7 @@ def _planes(read: Input, source: Side) -> Iterator[tuple[Plane, Fold | None]]:
 
 
 def _add_filter_down(
-    strip: Code, read: Input, plane: Plane, fold: Fold | None, source: Side, is_picked: bool, columns: int
+    strip: Code, read: Input, plane: Plane, fold: Fold | None, source: Surface, is_picked: bool, columns: int
 ) -> None:
     picture, width, down = moved(plane.samples, read.left), read.x.size, down_table(read, source)
     pixel_format, ring = (fold.format, NO_RING) if fold else (source.format, source.rings[plane.members[0]])

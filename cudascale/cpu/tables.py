@@ -133,7 +133,7 @@ def gathered(axis: Axis, is_picked: bool, step: int, starts: tuple[int, ...]) ->
 
 
 class Dither(NamedTuple):
-    """Where in the target a job's first sample is stored, and how its vectors lie there."""
+    """Where in the target a region's first sample is stored, and how its vectors lie there."""
 
     column: int
     row: int
@@ -156,7 +156,7 @@ def bias(offset: float, dither: Dither | None) -> Bias:
     if dither:
         thresholds = np.roll(dither_thresholds(), (-dither.row, -dither.column), (0, 1))
         values += thresholds[:, None] if dither.in_rows else thresholds if dither.transposed else thresholds.T
-    return Bias(values, values.strides[0] * (rows > 1))
+    return Bias(values, values.strides[0] if rows > 1 else 0)
 
 
 @lru_cache(256)

@@ -26,9 +26,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), "cudascale")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
-    os.register_at_fork(after_in_child=cores.cache_clear)  # A worker may be pinned to fewer cores than its parent.
+os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
+os.register_at_fork(after_in_child=cores.cache_clear)  # A worker may be pinned to fewer cores than its parent.
 
 
 def spread(tasks: Iterable[Callable[[], None]], threads: int) -> None:
@@ -63,6 +62,8 @@ def spread(tasks: Iterable[Callable[[], None]], threads: int) -> None:
 
 
 class Scratch:
+    """Aligned working memory for one thread."""
+
     def __init__(self, size: int) -> None:
         self._memory = tables.aligned(size)
         self.size, self.address = size, self._memory.ctypes.data

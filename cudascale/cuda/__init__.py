@@ -1,5 +1,1 @@
-"""The CUDA executor. `variant`, `bands` and `tiling` decide what to run, and need neither CuPy nor a GPU."""
-
-from cudascale.cuda.program import Program
-
-__all__ = ["Program"]
+"""The CUDA executor. `backend` is its entrance. `choice` and what it imports need neither CuPy nor a GPU."""

@@ -1,4 +1,4 @@
-"""Folds a plan's first stage into the way that the second reads its pixels, so that no picture lies between them."""
+"""Turns a stage that the plan calls fusable into the way that the next stage's kernel reads its pixels."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,12 +8,14 @@ import numpy as np
 from cudascale.plan import Input, Pass, Plan, Stage
 from cudascale.steps import SLOTS, Affine, Step
 
+_MOST_INPUTS = 2
+
 
 class Feed(NamedTuple):
     """How the pixels that an input filters are made: from these source components, which share its grid.
 
-    `side` has any others, whose tables amount to linear interpolation at eighths of a sample. `before` then acts on
-    each pixel.
+    `side` has any others, which the kernel interpolates linearly: `Stage.is_fusable` promises that this is what their
+    tables do. `before` then acts on each pixel.
     """
 
     components: tuple[int, ...]
@@ -22,25 +24,36 @@ class Feed(NamedTuple):
 
 
 def fuse(plan: Plan) -> tuple[Stage, list[list[Feed]]]:
-    """The one stage to launch, and a feed for each input of each of its passes."""
-    first, last = plan.stages[0], plan.stages[-1]
-    feeds = [
-        [Feed(read.components) if first is last else _feed(first, read) for read in one.inputs] for one in last.passes
-    ]
-    return last._replace(source=first.source), feeds
+    """The one stage to launch for one of `Plan.fused_groups`, and a feed for each input of each of its passes."""
+    match plan.stages:
+        case [stage]:
+            feeds = [[Feed(read.components) for read in one.inputs] for one in stage.passes]
+        case [first, second] if first.is_fusable:
+            feeds = [[_feed(first, read) for read in one.inputs] for one in second.passes]
+            stage = second._replace(source=first.source)
+        case _:
+            raise NotImplementedError("these stages are not one launch; cut the plan with fused_groups")
+    for of_pass in feeds:
+        if len(of_pass) > _MOST_INPUTS or len([feed for feed in of_pass if feed.side]) > 1:
+            raise NotImplementedError(f"a kernel filters at most {_MOST_INPUTS} inputs a pass, and interpolates one")
+    return stage, feeds
 
 
 def _feed(first: Stage, read: Input) -> Feed:
     makers = [maker for maker in first.passes if set(maker.components) & set(read.components)]
-    grid, components, side = first.target.format.factors(read.components[0]), set[int](), None
-    for source in (source for maker in makers for source in maker.inputs):
-        if first.source.format.factors(source.components[0]) == grid:
-            components.update(source.components)
-        else:
-            side = source
-    return Feed(
-        tuple(sorted(components)), side, tuple(step for maker in makers for step in _in_place(maker, len(makers) > 1))
-    )
+    grid = first.target.format.factors(read.components[0])
+    components: set[int] = set()
+    side = None
+    for maker in makers:
+        for source in maker.inputs:
+            if first.source.format.factors(source.components[0]) == grid:
+                components.update(source.components)
+            elif side in (None, source):
+                side = source
+            else:
+                raise NotImplementedError("a kernel interpolates only one input of a fused stage")
+    before = tuple(step for maker in makers for step in _in_place(maker, len(makers) > 1))
+    return Feed(tuple(sorted(components)), side, before)
 
 
 def _in_place(maker: Pass, shares_the_pixel: bool) -> Iterator[Step]:

@@ -1,36 +1,38 @@
-"""A plan made ready for one GPU. A call is one launch, which writes its addresses into a ready-made block."""
+"""Launches: plans made ready for one GPU."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from cudascale.backend import Part
 from cudascale.cuda import runtime
 from cudascale.cuda.block import Block
 from cudascale.cuda.choice import Choice
 from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES
-from cudascale.layout import Layout
-from cudascale.plan import Plan
 
 
-class Program:
+class Launch:
+    """One kernel launch. A call only writes its addresses into a ready-made parameter block."""
+
     def __init__(self, choice: Choice) -> None:
-        self.choice, self.block = choice, Block(choice)
-        self._source_bytes, self._target_bytes = (SAMPLE_BYTES[side.format.sample] for side in choice.stage[:2])
-        self._grid, self._threads, self._shared = (
-            (self.block.blocks,),
-            (choice.tiling.threads,),
-            choice.tiling.shared_bytes,
-        )
+        self.choice = choice
+        self.block = Block(choice)
+        self._source_bytes = SAMPLE_BYTES[choice.stage.source.format.sample]
+        self._target_bytes = SAMPLE_BYTES[choice.stage.target.format.sample]
+        self._grid = (self.block.blocks,)
+        self._threads = (choice.tiling.threads,)
+        self._shared = choice.tiling.shared_bytes
         self._kernels: dict[bool, Any] = {}
         self._spare: list[tuple[tuple[np.ndarray], memoryview]] = []  # copies of the block that no thread is using
         runtime.finish_uploads(choice.device)
 
     @classmethod
-    def prepare(cls, plan: Plan, source: Layout, target: Layout, device: int) -> "Program":
-        return cls(Choice(plan, source, target, runtime.limits(device), device))
+    def prepare(cls, part: Part, gpu: int) -> "Launch":
+        return cls(Choice(part.plan, part.source, part.target, runtime.limits(gpu), gpu))
 
     def __call__(self, source: Sequence[int], target: Sequence[int], stream: Any, capturing: bool) -> object:
         """Enqueues the work on the current device, and returns what must outlive it besides `self`."""
@@ -38,7 +40,8 @@ class Program:
             arguments, words = copy = self._spare.pop()
         except IndexError:
             arguments, words = copy = self._copy_block()
-        block, read, written = self.block, 0, 0
+        block = self.block
+        read = written = 0  # all the addresses or-ed together, which shows their alignment
         for word, buffer, offset in block.reads:
             words[word] = address = source[buffer] + offset
             read |= address
@@ -80,3 +83,17 @@ class Program:
             words[handle], words[base] = (found.handle, found.base) if found else (0, 0)
             used.append(found)
         return used
+
+
+class ChainedLaunches:
+    """Launches in turn, with a buffer from the stream's pool between each and the next."""
+
+    def __init__(self, launches: Sequence[Launch], buffer_bytes: Sequence[int]) -> None:
+        self._launches = launches
+        self._buffer_bytes = buffer_bytes
+
+    def __call__(self, source: Sequence[int], target: Sequence[int], stream: Any, capturing: bool) -> object:
+        with ExitStack() as stack:
+            buffers = [[stack.enter_context(runtime.scratch(size, stream, capturing))] for size in self._buffer_bytes]
+            links = zip(self._launches, [source, *buffers], [*buffers, target], strict=True)
+            return [launch(read, written, stream, capturing) for launch, read, written in links]

@@ -16,7 +16,7 @@ import numpy as np
 from cudascale.cuda import runtime, streams
 from cudascale.cuda.choice import Choice
 from cudascale.cuda.params import INPUT, Input
-from cudascale.cuda.program import Program
+from cudascale.cuda.program import Launch
 from cudascale.cuda.tables import AxisTables
 from cudascale.devices import load_cupy
 from cudascale.layout import Layout
@@ -26,7 +26,7 @@ _TABLE_BYTES = 64 << 20
 
 
 class Items(NamedTuple):
-    """An element for each array of the list."""
+    """The arrays of a list, by columns: each field has an element for each array."""
 
     addresses: np.ndarray
     pitches: np.ndarray
@@ -44,7 +44,7 @@ def _fields(*axes: AxisTables) -> np.ndarray:
     return np.frombuffer(record, np.uint64)
 
 
-class _Shelf:
+class _TableCache:
     """The tables met so far along one axis, with their fields and demands as rows that NumPy can pick from."""
 
     def __init__(self) -> None:
@@ -72,26 +72,28 @@ class _Shelf:
 
 
 class RaggedProgram:
+    """The launches and tables for lists of arrays that are laid out like one model."""
+
     def __init__(self, model: Plan, source: Layout, target: Layout, device: int, constant_bars: bool) -> None:
         model = model._replace(stages=(*model.stages[:-1], model.stages[-1]._replace(constant_bars=constant_bars)))
         self._model = Choice(
             model, source._replace(batch=target.batch), target, runtime.limits(device), device, any_ratio=True
         )
-        self._shelves = _Shelf(), _Shelf()
-        self._launches: dict[tuple[float, ...], tuple[Program, np.ndarray]] = {}
+        self._tables = _TableCache(), _TableCache()
+        self._launches: dict[tuple[float, ...], tuple[Launch, np.ndarray]] = {}
         self._spare: list[Any] = []
         self._lock = threading.Lock()
 
-    def bind(self, items: Items) -> Callable[..., object] | None:
+    def bind(self, items: Items) -> streams.Enqueue | None:
         """A program for these items; None if one of them is beyond the tensor-core kernel."""
         if not self._model.terms:
             return None
         with self._lock:
-            if sum(shelf.nbytes for shelf in self._shelves) > _TABLE_BYTES:
-                self._shelves = _Shelf(), _Shelf()
-            across, down = shelves = self._shelves
+            if sum(cache.nbytes for cache in self._tables) > _TABLE_BYTES:
+                self._tables = _TableCache(), _TableCache()
+            across, down = caches = self._tables
             known = len(across.tables) + len(down.tables)
-            x, y = (shelves[i].find(items.keys[i], partial(self._make, items, i)) for i in (0, 1))
+            x, y = (caches[i].find(items.keys[i], partial(self._make, items, i)) for i in (0, 1))
             if len(across.tables) + len(down.tables) > known:
                 runtime.finish_uploads(self._model.device)
             step, steps, *_ = across.demands[x].max(axis=0).tolist()
@@ -107,24 +109,24 @@ class RaggedProgram:
                 planes = inputs["planes"][:, p, index]
                 planes["data"] = items.addresses + memory.components[plane.members[0]] * items.channel_strides
                 planes["strides"]["pitch"] = items.pitches
-        return lambda _, target, stream, capturing: (self._run(launch, inputs, target[0], stream, capturing), shelves)
+        return lambda _, target, stream, capturing: (self._run(launch, inputs, target[0], stream, capturing), caches)
 
     def _make(self, items: Items, vertical: int, item: int) -> tuple[AxisTables, int]:
         read = items.plan(item).stages[-1].passes[0].inputs[0]
         return self._model.table_for(read, vertical), (read.left, read.top)[vertical] - items.origins[vertical][item]
 
-    def _launch(self, step: float, steps: int, shared_steps: int) -> tuple[Program, np.ndarray]:
+    def _launch(self, step: float, steps: int, shared_steps: int) -> tuple[Launch, np.ndarray]:
         """A launch with room for these demands, and each of its passes' inputs without the model's tables."""
         if (found := self._launches.get((step, steps, shared_steps))) is None:
             choice = copy.copy(self._model)
             choice.settle(step=step, steps=steps, shared_steps=shared_steps)
-            launch = Program(choice)
+            launch = Launch(choice)
             pairs = zip(launch.block.struct.passes, (route.sources[0] for route in choice.routes), strict=True)
             common = np.array([np.frombuffer(one.inputs[0], np.uint64) ^ _fields(own.x, own.y) for one, own in pairs])
             found = self._launches[step, steps, shared_steps] = launch, common
         return found
 
-    def _run(self, launch: Program, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
+    def _run(self, launch: Launch, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
         cuda, choice = load_cupy().cuda, launch.choice
         for p, out in enumerate(route.target for route in choice.routes):
             inputs["params"]["dst"][:, p, : len(out.planes)] = [target + plane.samples.offset for plane in out.planes]

@@ -52,8 +52,8 @@ def _compile(variant: Variant, device: int) -> Any:
     return compiled
 
 
-# (device, resource) whose owner is gone, but which a kernel on the null stream may still be reading. `streams` frees
-# them. On other streams it keeps the owners themselves alive.
+# Pairs of a GPU and a resource whose owner is gone, but which a kernel on the null stream may still be reading.
+# `streams` frees them later. On other streams it keeps the owners themselves alive, so nothing waits here for those.
 retired: deque[tuple[int, object]] = deque()
 
 

@@ -9,16 +9,8 @@ from tests import reference
 from tests.library.support import assert_right_frame, frame_of, noise_picture
 
 
-def results_of(monkeypatch, owner, name):
-    """Collects what a function returns from now on."""
-    function, results = getattr(owner, name), []
-
-    def record(*arguments):
-        results.append(function(*arguments))
-        return results[-1]
-
-    monkeypatch.setattr(owner, name, record)
-    return results
+def run_by(scaler, source):
+    return scaler.describe(source).splitlines()[-1]
 
 
 @pytest.mark.parametrize(("source", "target"), [("p010", "yuv420p10"), ("yuv420p10", "p010"), ("gbrp", "rgb24")])
@@ -27,11 +19,10 @@ def test_repacking_gives_the_bits_of_filtering_even_from_dirty_samples(monkeypat
     rng = np.random.default_rng(0)
     frame = cudascale.Frame([rng.integers(0, 2**16, plane.shape).astype(plane.dtype) for plane in planes], source)
     options = {"format": target, "crop": (2, 2, 140, 4)}
-    made = results_of(monkeypatch, jobs, "repack_job")
+    assert run_by(cudascale.Scaler(**options), frame) == "run by the cpu, with repacking"
     repacked = cudascale.Scaler(**options)(frame)
-    assert made
-    assert all(made)
-    monkeypatch.setattr(jobs, "repack_job", lambda *_: None)
+    monkeypatch.setattr(jobs, "repack_region", lambda *_: None)
+    assert run_by(cudascale.Scaler(**options), frame) == "run by the cpu"
     assert all(map(np.array_equal, repacked.planes, cudascale.Scaler(**options)(frame).planes))
 
 
@@ -46,19 +37,18 @@ def test_repacking_gives_the_bits_of_filtering_even_from_dirty_samples(monkeypat
 )
 def test_folding_alpha_into_the_read_changes_no_bit(monkeypatch, source, options):
     frame = frame_of(noise_picture(source, 83, 75))
-    made = results_of(monkeypatch, folding, "fold")
     folded = cudascale.Scaler(**options)(frame)
-    assert made[0].folds
+    assert "folding" in run_by(cudascale.Scaler(**options), frame)
     monkeypatch.setattr(folding, "_folds", lambda *_: ())
+    assert "folding" not in run_by(cudascale.Scaler(**options), frame)
     assert all(map(np.array_equal, folded.planes, cudascale.Scaler(**options)(frame).planes))
 
 
-def test_mixing_between_the_axes_is_right_and_keeps_ties_flat(monkeypatch):
+def test_mixing_between_the_axes_is_right_and_keeps_ties_flat():
     options = {"width": 90, "height": 40, "format": "yuv420p", "filter": "lanczos", "matrix": "bt601", "range": "full"}
     scaler, picture = cudascale.Scaler(**options), noise_picture("rgb24", 19, 11)
-    made = results_of(monkeypatch, jobs, "plan_mix")
     assert_right_frame(scaler(frame_of(picture)), reference.scale_picture(picture, **options))
-    assert [len(mix.gains) for mix in made] == [1, 2]
+    assert run_by(scaler, frame_of(picture)) == "run by the cpu, with mixing"
     colors = np.random.default_rng(0).integers(0, 256, (100_000, 3))
     ties = colors[colors @ [299, 587, 114] % 1000 == 500].astype(np.uint8)
     assert len(ties) > 50

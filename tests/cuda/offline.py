@@ -16,7 +16,7 @@ GPUS = {
 
 def choice_for(source, gpu="sm_90", kind=cudascale.Scaler, **options):
     """How this call would be launched, were the host `source` on that GPU."""
-    (part,) = kind(**options)._job_for(source, None).parts
+    (part,) = kind(**options)._runner.plan_for(source, None).parts
     return LaunchPlan(*part, GPUS[gpu], 0)
 
 

@@ -149,7 +149,7 @@ def test_a_list_of_crops_is_one_launch(layout, options, monkeypatch):
     crops = [None, (2, 3, 20, 25), (5, 1, 20, 25), (0.5, 1.25, 27.5, 20), None, (9, 9, 1, 1), (0, 0, 30, 30)]
     sources = [support.put(image if layout == "hwc" else image.transpose(2, 0, 1), "cuda") for image in images]
     if runtime.limits(0).tensor_cores:
-        monkeypatch.delattr(cudascale.Scaler, "_run_all")  # the way that goes item by item
+        monkeypatch.delattr(cudascale.TensorScaler, "_run_item_by_item")
     batch = get(cudascale.to_tensor(sources, crop=crops, width=40, height=33, layout=layout, **options))
     geometry = {name: value for name, value in options.items() if name != "dtype"}
     for result, image, crop in zip(batch, images, crops, strict=True):

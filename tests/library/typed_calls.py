@@ -1,0 +1,53 @@
+"""What mypy and pyright must make of the public calls. `make lint` runs both on this file, which is never executed.
+
+Each wrong call carries both checkers' ignore comments, and both are set to fail on an ignore that is not needed.
+"""
+
+from typing import Any, assert_type
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+import cudascale
+from cudascale import Frame, Scaler, TensorScaler, fill_border, scale, to_tensor
+
+
+class Tensor:
+    """Stands for torch.Tensor."""
+
+    def data_ptr(self) -> int:
+        raise NotImplementedError
+
+
+def results_have_types(image: NDArray[np.uint8], frame: Frame, decoded: av.VideoFrame, tensor: Tensor) -> None:
+    assert_type(scale(image, width=5, filter="lanczos"), NDArray[np.uint8])
+    assert_type(scale(frame, filter=cudascale.Lanczos(2), format="nv12", matrix=frame.matrix), Frame)
+    assert_type(scale(decoded, crop=(0, 0, 4.5, 4), background="white"), av.VideoFrame)
+    assert_type(scale(tensor, layout="nchw", device="cuda"), Tensor)
+    assert_type(scale([frame, frame], crop=[(0, 0, 4, 4), None]), list[Frame])
+    assert_type(scale(image, out=tensor), Tensor)
+    assert_type(Scaler(width=np.int64(5), fit="pad")(image), NDArray[np.uint8])
+    assert_type(to_tensor([image], dtype=np.float16, mean=(0.5, 0.4, 0.3), std=np.ones(3)), np.ndarray)
+    assert_type(TensorScaler(dtype="float16", order="hwc")(tensor), Tensor)
+    assert_type(to_tensor(frame), Any)  # A frame's type does not say which library holds its planes.
+    assert_type(fill_border(image, (1, 2, 1, 2), "replicate"), NDArray[np.uint8])
+    assert_type(Frame.empty("nv12", 4, 4, matrix="bt709", peak=1000), Frame)
+
+
+def mistakes_are_rejected(image: NDArray[np.uint8], decoded: av.VideoFrame) -> None:
+    scale(image, widht=5)  # type: ignore  # pyright: ignore
+    scale(image, filter="lanczoz")  # type: ignore  # pyright: ignore
+    scale(image, width="5")  # type: ignore  # pyright: ignore
+    scale(image, dtype="float16")  # type: ignore  # pyright: ignore
+    Scaler(widht=5)  # type: ignore  # pyright: ignore
+    Scaler(fit="cover")  # type: ignore  # pyright: ignore
+    to_tensor(image, widht=5)  # type: ignore  # pyright: ignore
+    to_tensor(image, dtype="float8")  # type: ignore  # pyright: ignore
+    TensorScaler(filter="lanczoz")  # type: ignore  # pyright: ignore
+    TensorScaler(format="nv12")  # type: ignore  # pyright: ignore
+    fill_border(image, 1, layout="whc")  # type: ignore  # pyright: ignore
+    Frame([image], "rgb24", matirx="bt709")  # type: ignore  # pyright: ignore
+    Frame.empty("nv12", 4, 4, matirx="bt709")  # type: ignore  # pyright: ignore
+    Frame.from_buffer(image, "nv12", 4, 4, matirx="bt709")  # type: ignore  # pyright: ignore
+    Frame.from_av(decoded, matirx="bt709")  # type: ignore  # pyright: ignore
