@@ -15,7 +15,6 @@ from cudascale import devices
 from cudascale.batch.jobs import PIPE, Job
 from cudascale.errors import Error, InvalidValueError
 from cudascale.video.files import rescale
-from cudascale.video.machine import cores
 from cudascale.video.options import FileOptions
 from cudascale.video.report import Progress, ProgressCallback, Report
 
@@ -39,7 +38,7 @@ class Workers(NamedTuple):
 def local_workers(jobs: list[Job], options: FileOptions) -> Iterator[Workers]:
     """Threads that share the GPUs. Leaving early stops their work and waits for them to clean up."""
     names = _share_devices(options.device) if len(jobs) > 1 else [options.device]
-    usual = max(len(names), min(cores(), _FILES_PER_DEVICE * len(names)))
+    usual = max(len(names), min(devices.cpu_count(), _FILES_PER_DEVICE * len(names)))
     count = max(1, min(len(jobs), options.jobs or usual))
     segments = options.jobs and options.jobs // count
     slots = [replace(options, device=name, jobs=segments) for name in itertools.islice(itertools.cycle(names), count)]

@@ -22,13 +22,23 @@ def main() -> NoReturn:
     try:
         # Imported here, so that Ctrl-C is quiet from the first moment.
         from cudascale.cli.command import run
+        from cudascale.video.machine import MACHINE
 
+        MACHINE.after_segment = _return_freed_memory
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
         complain("interrupted")
         status = Exit.INTERRUPTED
     gc.freeze()  # Collecting at exit would take a tenth of a second, and every file is closed by now.
     sys.exit(status)
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a thread frees for that thread's arena, so over many segments each would grow to the largest."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class _Interrupter:

@@ -16,9 +16,9 @@ from av.container import InputContainer
 from cudascale.video import logs
 from cudascale.video.chunks import READERS
 from cudascale.video.chunks.walk import ChunkWalk
-from cudascale.video.clock import exact
+from cudascale.video.info import VideoInfo
 from cudascale.video.input_bytes import FileBytes, InputBytes, PipeBytes
-from cudascale.video.probe import Video
+from cudascale.video.packets import exact
 from cudascale.video.transport import TransportPackets
 
 _LONGEST_SHORTFALL = 0.5
@@ -43,7 +43,7 @@ class Audit:
     def __init__(
         self,
         container: InputContainer,
-        videos: list[Video],
+        videos: list[VideoInfo],
         origin: Fraction,
         descriptor: int | None,
         opened: os.stat_result | None,

@@ -6,7 +6,7 @@ from cudascale import formats
 from cudascale.formats import PixelFormat
 from cudascale.video.codecs import Encoder, find_encoder
 from cudascale.video.containers import Container
-from cudascale.video.probe import Video
+from cudascale.video.info import VideoInfo
 from cudascale.video.report import FileError
 
 
@@ -27,7 +27,7 @@ class Choice(NamedTuple):
 
 
 def rank_choices(
-    video: Video, container: Container, codec: str | None, format: str | None, keeps_hdr10: bool
+    video: VideoInfo, container: Container, codec: str | None, format: str | None, keeps_hdr10: bool
 ) -> list[Choice]:
     """The ways to encode a stream, best first: by what they lose, then the source's codec, then the most playable."""
     asked = formats.lookup(format) if format else None
@@ -63,7 +63,7 @@ def _usable_formats(encoder: Encoder, container: Container) -> list[PixelFormat]
     return usable
 
 
-def _picture_loss(video: Video, target: PixelFormat) -> tuple[bool, int, bool]:
+def _picture_loss(video: VideoInfo, target: PixelFormat) -> tuple[bool, int, bool]:
     source = video.format
     is_coarser = source.family == "yuv" and any(new > old for old, new in zip(source.subsampling, target.subsampling))
     return video.has_alpha and not target.has_alpha, max(source.depth - target.depth, 0), is_coarser
@@ -78,7 +78,7 @@ def _stored_like(asked: PixelFormat, usable: list[PixelFormat]) -> PixelFormat |
     return asked if asked in usable else next((each for each in usable if essence(each) == essence(asked)), None)
 
 
-def _nearest_format(video: Video, encoder: Encoder, usable: list[PixelFormat]) -> PixelFormat | None:
+def _nearest_format(video: VideoInfo, encoder: Encoder, usable: list[PixelFormat]) -> PixelFormat | None:
     """RGB and gray become 4:2:0, which plays anywhere, except in codecs for editing and archives."""
     family, subsampling = video.format.family, video.format.subsampling
     if family != "yuv" and encoder.is_for_delivery:

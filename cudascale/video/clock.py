@@ -12,8 +12,6 @@ from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
-import av
-
 LOOK_AHEAD = 64
 """Packets. This covers a deep B-frame pyramid, and the audio frames that share one MPEG-TS timestamp."""
 _MOST_B_FRAMES = 16
@@ -23,10 +21,6 @@ _HOLE = 1.5
 
 type LookAhead = Callable[[int], list[int]]
 """Returns the times of up to this many later packets."""
-
-
-def exact(ratio: av.AVRational | Fraction | int) -> Fraction:
-    return Fraction(ratio.numerator, ratio.denominator or 1)
 
 
 class Stamp(NamedTuple):

@@ -108,11 +108,10 @@ class Encoder:
     decodes_deeper: bool = False
     """Whether it decodes to more bits than it was made from, which is then no reason to leave the codec."""
     keeps_captions: bool = False
-
-    @property
-    def copies_frames(self) -> bool:
-        """Whether it has finished with a frame when `encode` returns. FFmpeg's own may keep it for a thread."""
-        return self.quality is not None
+    copies_frames: bool = False
+    """Whether it has finished with a frame when `encode` returns. FFmpeg's own may keep it for a thread."""
+    environment: dict[str, str] = field(default_factory=dict)
+    """Variables that are set, unless they are already, when it is first opened. It has no other way to take them."""
 
     def formats(self) -> list[PixelFormat]:
         listed = [each.name for each in av.Codec(self.name, "w").video_formats or ()] or ["yuv420p"]
@@ -150,6 +149,7 @@ def _nvenc(software: Encoder, default: int, most: int, *extra_formats: str) -> E
     return replace(
         _like(software, f"{software.codec}_nvenc"),
         quality=Quality("cq", default, most, least=1),
+        copies_frames=True,
         speed=("preset", tuple(f"p{number}" for number in (1, 2, 3, 4, 5, 6, 7, 7, 7, 7))),
         options={"rc": "vbr", "forced-idr": "1"},
         needs="a GPU with an NVENC engine for this codec and format, and the A100, H100 and H200 have none",
@@ -207,6 +207,7 @@ _X264 = Encoder(
     field_rows=4,
     is_for_delivery=True,
     keeps_captions=True,
+    copies_frames=True,
 )
 _X265 = Encoder(
     "libx265",
@@ -230,6 +231,7 @@ _X265 = Encoder(
     states_pixel_shape=True,
     is_for_delivery=True,
     keeps_captions=True,
+    copies_frames=True,
 )
 _SVT_AV1 = Encoder(
     "libsvtav1",
@@ -249,6 +251,8 @@ _SVT_AV1 = Encoder(
     range=None,
     sitings=("topleft",),
     is_for_delivery=True,
+    copies_frames=True,
+    environment={"SVT_LOG": "0"},  # It writes a banner straight to standard error.
 )
 _VP9 = Encoder(
     "libvpx-vp9",
@@ -265,6 +269,7 @@ _VP9 = Encoder(
     range=None,
     has_side_alpha=True,
     is_for_delivery=True,
+    copies_frames=True,
 )
 _PRORES = Encoder(
     "prores_ks",

@@ -4,20 +4,20 @@ from cudascale import formats, recipe
 from cudascale.tags import Color
 from cudascale.video.choice import Choice
 from cudascale.video.containers import Container
-from cudascale.video.probe import Video
+from cudascale.video.info import VideoInfo
 from cudascale.video.report import FileError
 
 # Players show untagged video as one of these, which are close to each other.
 _USUAL_PRIMARIES = ("bt709", "smpte170m", "bt470bg")
 
 
-def needs_tone_mapping(video: Video, choice: Choice, sdr: bool) -> bool:
+def needs_tone_mapping(video: VideoInfo, choice: Choice, sdr: bool) -> bool:
     """HDR that is cut down to 8 bits bands, and most players then show it as washed-out SDR."""
     return video.color.is_hdr and (sdr or choice.format.depth <= 8 < video.format.depth)
 
 
 def output_color(
-    video: Video, choice: Choice, container: Container, size: tuple[int, int], asked_format: str | None, sdr: bool
+    video: VideoInfo, choice: Choice, container: Container, size: tuple[int, int], asked_format: str | None, sdr: bool
 ) -> Color:
     target = choice.format
     source = video.color.assumed(video.format.family, video.width, video.height)
@@ -66,7 +66,7 @@ def _forced_range(choice: Choice, container: Container, asked_format: str | None
     return "full"
 
 
-def _forced_siting(video: Video, choice: Choice, container: Container) -> str | None:
+def _forced_siting(video: VideoInfo, choice: Choice, container: Container) -> str | None:
     """Where the file cannot record the source's siting, chroma is moved to where players will assume it is."""
     encoder, subsampling = choice.encoder, choice.format.subsampling
     siting = video.color.name("chroma_location") or "left"

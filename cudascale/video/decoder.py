@@ -1,6 +1,5 @@
 """Turns packets into frames, on NVDEC where it can, and carries on past damage."""
 
-import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,45 +8,27 @@ import av
 from av.codec.context import ThreadType
 from av.codec.hwaccel import HWAccel
 
-from cudascale.geometry import MAX_PIXELS
 from cudascale.video import logs
 from cudascale.video.bitstream import EntryPoints
-from cudascale.video.probe import CODEC_TAGS, Video
-from cudascale.video.startup import use_device
+from cudascale.video.headers import new_decoder
+from cudascale.video.info import VideoInfo
+from cudascale.video.packets import weight
+from cudascale.video.runtime import Runtime
 
-_HEADER_FIELDS = (
-    *("extradata", "width", "height", "codec_tag", "bits_per_coded_sample", "bits_per_raw_sample", "pkt_timebase"),
-    *("sample_aspect_ratio", "field_order", "reorder_depth", "framerate", *CODEC_TAGS.values()),
-)
 MOST_PACKETS_ON_TRIAL = 256
 _LONGEST_DELAY = 64  # in packets, between one that goes in and its frame: threads and reordering together
 _MOST_HISTORY_BYTES = 128 << 20
-_PACKET_OVERHEAD = 512
 # These skip what they cannot decode without a word, unless they are told to stop at it.
 _HIDE_ERRORS = ("hevc",)
 # Packets that change nothing: HEVC's holds no unit, and VP9's shows a reference picture again.
 _IDLE_PACKETS = {"hevc": b"\0", "vp9": b"\x88"}
 _IDLE_PTS = 2**62
-# The driver starts one NVDEC decoder at a time, at its first packet. Threads that wait inside it would spin.
-_starting = threading.Lock()
-
-
-def new_context(name: str, header: av.VideoCodecContext, hardware: HWAccel | None = None) -> av.VideoCodecContext:
-    """A decoder that knows what the container's `header` knows."""
-    context = av.CodecContext.create(name, "r", hardware)
-    assert isinstance(context, av.VideoCodecContext)
-    for field in _HEADER_FIELDS:
-        setattr(context, field, getattr(header, field))
-    if header.pix_fmt:
-        context.pix_fmt = header.pix_fmt
-    context.options = {"max_pixels": str(MAX_PIXELS)}
-    return context
 
 
 class _History:
     """The latest packets, from an entry point on, so that another decoder can take over with no frame lost."""
 
-    def __init__(self, video: Video) -> None:
+    def __init__(self, video: VideoInfo) -> None:
         self._entry_points = EntryPoints(video.codec, video.header.extradata)
         self._groups: deque[list[av.Packet]] = deque([[]])  # Each but the first begins at an entry point.
         self._delivered: Counter[int | None] = Counter()  # by pts
@@ -67,7 +48,7 @@ class _History:
         self._groups[-1].append(packet)
         self._count += 1
         self.added += 1
-        self._bytes += packet.size + _PACKET_OVERHEAD
+        self._bytes += weight(packet)
         if self.added <= MOST_PACKETS_ON_TRIAL + 1 and not self._delivered:  # No frame may have come out yet.
             return
         while len(self._groups) > 1 and self._count - len(self._groups[0]) > _LONGEST_DELAY:
@@ -81,7 +62,7 @@ class _History:
     def _forget(self, packets: list[av.Packet]) -> None:
         self._count -= len(packets)
         for packet in packets:
-            self._bytes -= packet.size + _PACKET_OVERHEAD
+            self._bytes -= weight(packet)
             if self._delivered[packet.pts] > 1:
                 self._delivered[packet.pts] -= 1
             else:
@@ -105,8 +86,9 @@ class Decoder:
     proves not to suit, and the latest packets are then decoded again.
     """
 
-    def __init__(self, video: Video, device: str, threads: int) -> None:
+    def __init__(self, video: VideoInfo, runtime: Runtime, threads: int) -> None:
         self._video = video
+        self._nvdec_start = runtime.machine.nvdec_start
         self._threads = threads
         self._silence: AbstractContextManager[object] = nullcontext()
         self._is_new_on_nvdec = False
@@ -117,7 +99,7 @@ class Decoder:
         self._has_unreported_error = False
         self.errors = 0
         self.name = "nvdec"
-        self.context = self._open_nvdec(device) or self._open_software(video.codec in _HIDE_ERRORS)
+        self.context = self._open_nvdec(runtime.device) or self._open_software(video.codec in _HIDE_ERRORS)
         self._start_history()
 
     @property
@@ -132,7 +114,7 @@ class Decoder:
     def decode(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
         """None takes out the frames that are still inside."""
         errors = self.errors
-        with _starting if self._is_new_on_nvdec else nullcontext():
+        with self._nvdec_start if self._is_new_on_nvdec else nullcontext():
             decoded = self._decode(packet)
             self._is_new_on_nvdec = False
         frames: Iterable[av.VideoFrame] = decoded
@@ -237,7 +219,7 @@ class Decoder:
         sharing: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
         try:
             hardware = HWAccel("cuda", device.removeprefix("cuda:"), is_hw_owned=True, options=sharing)
-            context = self._open(new_context(video.codec, video.header, hardware), 1)
+            context = self._open(new_decoder(video.codec, video.header, hardware), 1)
         except av.FFmpegError:
             return None
         self._is_new_on_nvdec = True
@@ -246,7 +228,7 @@ class Decoder:
     def _open_software(self, is_strict: bool) -> av.VideoCodecContext:
         self.name = self._video.software_decoder
         self._is_strict = is_strict
-        context = new_context(self.name, self._video.header)
+        context = new_decoder(self.name, self._video.header)
         if is_strict:
             context.options |= {"err_detect": "explode"}
         return self._open(context, self._threads)
@@ -260,25 +242,27 @@ class Decoder:
         return context
 
 
-class Decoders:
+class DecoderPool:
     """Lends decoders to the segments of one stream.
 
     The driver takes 80 ms to start and stop an NVDEC decoder, one at a time, so a segment leaves its own for the next.
     None passes to another file, where damage could uncover the pictures that it still holds.
     """
 
-    def __init__(self, video: Video, device: str) -> None:
-        self._video, self._device = video, device
+    def __init__(self, video: VideoInfo, runtime: Runtime) -> None:
+        self._video = video
+        self._runtime = runtime
         self._spare: list[Decoder] = []
         self._expects_more = True
 
     @contextmanager
-    def lend(self, threads: int, is_last: bool) -> Iterator[Decoder]:
-        use_device(self._device)
+    def lend(self, jobs: int, is_last: bool) -> Iterator[Decoder]:
+        """`jobs` is how many decoders share the cores."""
+        self._runtime.use_device()
         try:
             decoder = self._spare.pop()
         except IndexError:
-            decoder = Decoder(self._video, self._device, threads)
+            decoder = Decoder(self._video, self._runtime, self._runtime.decoder_threads(jobs))
         if is_last:  # The others now stop while there is still work to overlap that with.
             self.close()
         try:

@@ -1,6 +1,7 @@
 """An encoder's settings for one output stream, and the encoder of one segment."""
 
 import difflib
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -19,10 +20,12 @@ from cudascale.tags import UNSPECIFIED, Color
 from cudascale.video import logs
 from cudascale.video.bitstream import with_captions
 from cudascale.video.codecs import Encoder, Setup
+from cudascale.video.diagnostics import Notes
+from cudascale.video.headers import CODEC_TAGS
+from cudascale.video.info import Hdr10
 from cudascale.video.options import PRESETS, FileOptions
-from cudascale.video.pictures import Picture
-from cudascale.video.probe import CODEC_TAGS, Hdr10
 from cudascale.video.report import FileError
+from cudascale.video.timed_frame import TimedFrame
 
 KEYFRAME_INTERVAL = 250
 # MPEG-4's header says whether more than one thread wrote the stream, so trials and segments all use several.
@@ -76,6 +79,8 @@ class Encoding:
         return self.encoder.bytes_per_pixel * (_MEMORY_BY_PRESET.get(preset, 1.5) if self.encoder.speed else 1)
 
     def open(self, threads: int, context: av.VideoCodecContext | None = None) -> av.VideoCodecContext:
+        for name, value in self.encoder.environment.items():
+            os.environ.setdefault(name, value)
         is_trial, made = context is not None, context or av.CodecContext.create(self.encoder.name, "w")
         assert isinstance(made, av.VideoCodecContext)
         context = made
@@ -187,7 +192,7 @@ def _option_names(encoder: str) -> frozenset[str]:
 class SegmentEncoder:
     """The encoder of one segment. It gives each packet its picture's duration and captions, which encoders drop."""
 
-    def __init__(self, encoding: Encoding, threads: int, header: bytes | None, notes: dict[str, None]) -> None:
+    def __init__(self, encoding: Encoding, threads: int, header: bytes | None, notes: Notes) -> None:
         self._encoding, self._notes = encoding, notes
         self._context = encoding.open(threads)
         if self._context.extradata != header:
@@ -198,13 +203,14 @@ class SegmentEncoder:
         self._last_pts: int | None = None
         self._lone_pts: int | None = None
 
-    def encode(self, frame: av.VideoFrame, picture: Picture, time_base: Fraction) -> list[av.Packet]:
-        """The picture is timed in `time_base`."""
+    def encode(self, timed: TimedFrame[av.VideoFrame], time_base: Fraction) -> list[av.Packet]:
+        """The frame is timed in `time_base`."""
+        frame = timed.pixels
         if self._field_marker:
             self._field_marker.vpush(frame)
             frame = self._field_marker.vpull()
             frame.time_base = self._encoding.time_base
-        pts, end = picture.pts, picture.pts + picture.duration
+        pts, end = timed.pts, timed.pts + timed.duration
         if time_base is not self._encoding.time_base:
             scale = time_base / self._encoding.time_base
             pts, end = round(pts * scale), round(end * scale)
@@ -212,10 +218,10 @@ class SegmentEncoder:
             pts = max(pts, self._last_pts + 1)  # Rounding can bring two frames to one tick.
         frame.pts = self._last_pts = pts
         frame.duration = max(end - pts, 1)
-        self._inside[pts] = frame.duration, picture.captions
+        self._inside[pts] = frame.duration, timed.captions
         self._recent_durations.append(frame.duration)
         # MP4 takes a track's length from decoding times, which miss an uneven ending unless the last frame is a key.
-        if picture.is_last and self._ends_unevenly():
+        if timed.is_last and self._ends_unevenly():
             frame.pict_type, self._lone_pts = PictureType.I, pts
         return list(map(self._complete, self._context.encode(frame)))
 
@@ -237,7 +243,7 @@ class SegmentEncoder:
         if captions and encoder.keeps_captions:
             return with_captions(packet, encoder.codec, captions)
         if captions:
-            self._notes[f"left out closed captions, which {encoder.name} cannot carry"] = None
+            self._notes.add(f"left out closed captions, which {encoder.name} cannot carry")
         return packet
 
 

@@ -11,11 +11,11 @@ import av
 import numpy as np
 
 from cudascale.errors import Error
-from cudascale.video.decoder import new_context
+from cudascale.video.headers import new_decoder
 from cudascale.video.options import FileOptions
 from cudascale.video.read import read
 from cudascale.video.source import Source
-from cudascale.video.threads import Crew
+from cudascale.video.tasks import TaskGroup
 
 # PyAV raises ValueError for sound whose format changes partway.
 _UNREADABLE = Error, OSError, ValueError, av.FFmpegError
@@ -66,7 +66,7 @@ def looks_made_from(source: str, result: str, options: FileOptions) -> bool:
 
 
 def _open(name: str) -> closing[Source]:
-    return closing(Source(name, Crew()))
+    return closing(Source(name, TaskGroup()))
 
 
 def _picture_span(name: str) -> tuple[float, float]:
@@ -76,14 +76,15 @@ def _picture_span(name: str) -> tuple[float, float]:
     """
     with _open(name) as file:
         video, container = file.videos[0], file.container
+        stream = container.streams[video.index]
         frame_seconds = float(1 / video.rate)
         if video.start is None:
             return math.nan, frame_seconds
         with suppress(av.FFmpegError):
             # Some demuxers land after the time that they are given, so this aims a little before the end.
             goal = video.start + max((file.seconds or 0) - 2, 0)
-            container.seek(int(goal / video.tick), stream=video.stream)
-            shown = (packet for packet in container.demux(video.stream) if _is_shown(packet))
+            container.seek(int(goal / video.tick), stream=stream)
+            shown = (packet for packet in container.demux(stream) if _is_shown(packet))
             last = max((packet.pts for packet in shown if packet.pts is not None), default=math.nan)
             return float(last * video.tick - video.start), frame_seconds
         return math.nan, frame_seconds
@@ -125,7 +126,7 @@ def _has_more_frames(source: str, count: int, deinterlace: str) -> bool:
 
 def _decode(file: Source) -> Iterator[av.VideoFrame]:
     video = file.videos[0]
-    decoder = new_context(video.software_decoder, video.header)
+    decoder = new_decoder(video.software_decoder, video.header)
     for packet in file.packets():
         if packet.stream_index == video.index:
             with suppress(av.FFmpegError):
@@ -141,7 +142,7 @@ def _has_our_headers(source: str, result: str) -> bool:
         muxer = next((value for key, value in container.metadata.items() if key.lower() == "encoder"), "")
         return (
             (muxer.startswith("Lavf") or container.format.name == "mpegts")  # MPEG-TS has no such tag.
-            and "encoder" not in map(str.lower, video.stream.metadata)
+            and "encoder" not in map(str.lower, video.tags)
             and len(container.streams.subtitles) <= len(original.container.streams.subtitles)
             # A larger picture may be the master that the input was made from.
             and video.width * video.height <= original.videos[0].width * original.videos[0].height

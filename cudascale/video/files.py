@@ -4,18 +4,18 @@ import os
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 from cudascale.errors import InvalidTypeError, InvalidValueError
 from cudascale.video.options import FileOptions
 from cudascale.video.report import DamagedFileError, FileError, ProgressCallback, Report
+from cudascale.video.runtime import Runtime
 from cudascale.video.sizes import parse_size
-from cudascale.video.startup import start_device
 from cudascale.video.target import Target
-from cudascale.video.threads import POLL_SECONDS
 
 type PathLike = str | os.PathLike[str]
+
+_PROGRESS_SECONDS = 0.05
 
 
 def rescale(
@@ -41,17 +41,17 @@ def rescale(
         raise InvalidValueError("scale_cuda sets the size itself; give it or a size, not both")
     reports = {target: report for target in wanted if (report := _settle_early(name, target, list(wanted), options))}
     if remaining := {target: size for target, size in wanted.items() if target not in reports}:
-        with start_device(options.device) as device:
+        with Runtime(options.device) as runtime:
             from cudascale.video.run import Run  # PyAV loads while CUDA starts.
 
-            with closing(Run(name, remaining, options, device, started, is_ladder=len(wanted) > 1)) as run:
-                worker = run.crew.start(run.work)
-                while worker.is_alive() and not (run.crew.error or (cancel and cancel.is_set())):
-                    worker.join(POLL_SECONDS)
-                    if progress:
-                        progress(run.progress())
-                run.crew.stop()
-                reports |= {target: run.conclude(target) for target in remaining}
+            run = Run(name, remaining, options, runtime, started, is_ladder=len(wanted) > 1)
+            worker = runtime.tasks.start(run.work)
+            while worker.is_alive() and not (runtime.tasks.error or (cancel and cancel.is_set())):
+                worker.join(_PROGRESS_SECONDS)
+                if progress:
+                    progress(run.progress())
+            runtime.tasks.stop()
+            reports |= {target: run.conclude(target) for target in remaining}
     return [reports[target] for target in wanted]
 
 

@@ -3,15 +3,17 @@
 from fractions import Fraction
 from typing import Any
 
+from cudascale.frame import Frame
 from cudascale.geometry import Crop
 from cudascale.scaler import Scaler
-from cudascale.video.probe import Video
+from cudascale.video.info import VideoInfo
 from cudascale.video.report import FileError
+from cudascale.video.timed_frame import TimedFrame
 
 _ROUNDING = 2
 
 
-def shown_size(video: Video, crop: Crop | None = None) -> tuple[Fraction, Fraction]:
+def shown_size(video: VideoInfo, crop: Crop | None = None) -> tuple[Fraction, Fraction]:
     """After container crop, pixel shape and rotation, and then `crop`."""
     width, height = video.crop[2] * video.sample_aspect, Fraction(video.crop[3])
     width, height = (height, width) if video.rotate % 180 else (width, height)
@@ -33,7 +35,7 @@ class Framer:
 
     def __init__(
         self,
-        video: Video,
+        video: VideoInfo,
         crop: Crop | None,
         options: dict[str, Any],
         later_fit: str,
@@ -50,8 +52,8 @@ class Framer:
         self._window = _window(video, crop)
         self._scalers: dict[tuple[int, int, Fraction], Scaler] = {}
 
-    def scaler(self, width: int, height: int, sample_aspect: Fraction) -> Scaler:
-        key = width, height, sample_aspect
+    def scaler_for(self, frame: TimedFrame[Frame]) -> Scaler:
+        key = frame.pixels.width, frame.pixels.height, frame.sample_aspect
         if (scaler := self._scalers.get(key)) is None:
             scaler = self._scalers[key] = self._make(*key)
         return scaler
@@ -76,7 +78,7 @@ class Framer:
         )
 
 
-def _window(video: Video, crop: Crop | None) -> tuple[Fraction, ...]:
+def _window(video: VideoInfo, crop: Crop | None) -> tuple[Fraction, ...]:
     """A crop on the picture as shown, as shares of the stored picture's sides."""
     (full_width, full_height), (width, height) = shown_size(video), shown_size(video, crop)
     left, top = map(Fraction, crop[:2] if crop else (0, 0))

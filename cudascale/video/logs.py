@@ -4,7 +4,6 @@ The log stays off otherwise. PyAV's callback takes the GIL for every message, ho
 holds the lock of its frame pool, which another thread needs, GIL in hand, to free a frame. So the two must never meet.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,8 +13,6 @@ from weakref import WeakKeyDictionary
 import av
 
 type Log = list[tuple[int, str, str]]
-
-os.environ.setdefault("SVT_LOG", "0")  # SVT-AV1 writes a banner straight to standard error.
 
 _QUIET = -8
 _switch = threading.RLock()

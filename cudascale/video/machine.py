@@ -1,66 +1,68 @@
-"""How many segments to run at once, and with how many threads each."""
+"""What the calls of one process share: its cores, its memory, its GPUs' streams and the GIL."""
 
-import ctypes
-import math
+import os
 import threading
-from collections.abc import Iterator
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from cudascale import devices
-from cudascale.video.probe import Video
-
-# The most decoding engines that a GPU has is seven. One more segment keeps them busy while others are scaled.
-_MOST_DECODERS = 8
-# With the interpreter, CUDA and the packets being read ahead, a process stays under 4 GB.
-_HOST_BYTES = 2200 * 10**6
-_GPU_BYTES = 3400 * 10**6
-# A decoder's reference pictures and the frames on their way through, in frames.
-_FRAMES_HELD = 18
-
-_calls: set[object] = set()
-_calls_lock = threading.Lock()
+_LONGEST_BURST_SECONDS = 0.01
 
 
-@contextmanager
-def sharing() -> Iterator[None]:
-    """Counts a call among those that divide the machine between them."""
-    token = object()
-    with _calls_lock:
-        _calls.add(token)
-    try:
-        yield
-    finally:
-        with _calls_lock:
-            _calls.discard(token)
+class Machine:
+    """The process-wide state behind every `Runtime`."""
+
+    def __init__(self) -> None:
+        self.after_segment: Callable[[], object] | None = None
+        """For a program that owns its process, as the command does, to tidy the heap."""
+        self.nvdec_start = threading.Lock()
+        """The driver starts one NVDEC decoder at a time, and threads that waited inside it would spin."""
+        self.spare_streams: defaultdict[str, list[Any]] = defaultdict(list)
+        """CuPy's memory pool keeps freed memory for the stream that allocated it, so streams are used again."""
+        self._working: set[object] = set()
+        self._burst_lock = threading.Lock()
+        self._burst_started = 0.0
+
+    @property
+    def calls(self) -> int:
+        """Between how many calls the cores and the memory are divided."""
+        return max(len(self._working), 1)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Counts a call among those that divide the machine."""
+        call = object()
+        self._working.add(call)
+        try:
+            yield
+        finally:
+            self._working.discard(call)
+
+    @contextmanager
+    def burst(self) -> Iterator[None]:
+        """Wraps a run of demuxing or muxing calls.
+
+        Each such call releases the GIL for only a moment, and many threads that do so at once spend most of their time
+        passing it around. So bursts take turns, but none waits long for one that a pipe or slow storage is holding up.
+        """
+        is_stuck = time.monotonic() - self._burst_started > _LONGEST_BURST_SECONDS
+        lock = self._burst_lock
+        has_turn = lock.acquire(timeout=0 if is_stuck else _LONGEST_BURST_SECONDS)
+        if has_turn:
+            self._burst_started = time.monotonic()
+        try:
+            yield
+        finally:
+            if has_turn:
+                lock.release()
+
+    def forget_other_threads(self) -> None:
+        """A forked child has none of its parent's threads, so their calls and locks mean nothing there."""
+        self._working.clear()
+        self._burst_lock = threading.Lock()
 
 
-def return_freed_memory() -> None:
-    """glibc keeps what a thread frees for its own arena, so over many segments each would grow to the largest."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
-def cores() -> int:
-    return max(devices.cpu_count() // max(len(_calls), 1), 1)
-
-
-def decoder_threads(jobs: int) -> int:
-    share = cores() / jobs
-    return min(math.ceil(share) + (share > 1), 16)
-
-
-def encoder_threads(jobs: float) -> int:
-    """Frame threads spend about half their time waiting for each other, so there are far more of them than cores."""
-    return min(math.ceil(min(3 / jobs, 1.5) * cores()), 32)
-
-
-def count_jobs(video: Video, device: str, segments: float, encoder_bytes: float, tensor_bytes: int) -> int:
-    """`segments` is how many there may be. The bytes are what one holds: encoders on the host, tensors on `device`."""
-    calls, decoder_bytes = max(len(_calls), 1), _FRAMES_HELD * video.frame_bytes + tensor_bytes
-    on_nvdec = device != "cpu" and video.suits_nvdec
-    limits = [segments, cores() / 2 if encoder_bytes or not on_nvdec else _MOST_DECODERS / calls]
-    limits.append(_HOST_BYTES / calls / (encoder_bytes + decoder_bytes * (not on_nvdec) + 1))
-    if on_nvdec or (tensor_bytes and device != "cpu"):
-        with devices.load_cupy().cuda.Device(int(device.removeprefix("cuda:"))) as gpu:
-            limits.append(min(_GPU_BYTES, 0.7 * gpu.mem_info[0]) / calls / decoder_bytes)
-    return max(int(min(limits)), 1)
+MACHINE = Machine()
+os.register_at_fork(after_in_child=MACHINE.forget_other_threads)

@@ -12,10 +12,11 @@ from av.stream import Stream
 from cudascale.video.containers import choose_container
 from cudascale.video.creation_time import write_creation_time
 from cudascale.video.options import FileOptions
+from cudascale.video.packets import weight
 from cudascale.video.rendition import Rendition
 from cudascale.video.report import FileError
 from cudascale.video.sizes import Size
-from cudascale.video.source import PACKET_OVERHEAD, Source
+from cudascale.video.source import Source
 from cudascale.video.tags import FileTags
 from cudascale.video.target import Target
 from cudascale.video.track import Cover, describe
@@ -33,7 +34,9 @@ class Output:
     ) -> None:
         self.target = target
         self._container = container = choose_container(target.name, options.container)
-        self.renditions = [Rendition(video, container, size, options, in_ladder) for video in source.videos]
+        self.renditions = [
+            Rendition(video, source.stream_of(video), container, size, options, in_ladder) for video in source.videos
+        ]
         self._tracks = Tracks(source, container, options)
         self._tags = FileTags(source, container, options, self._tracks.has_cover, target.is_stream)
         self._streams: dict[int, Stream] = {}
@@ -101,7 +104,7 @@ class Output:
             own = self._copier.filter(packet)[0] if is_shared else packet
             own.time_base = packet.time_base
             self._waiting.append(((packet.dts or 0) * float(packet.time_base), own))
-            self._waiting_bytes += packet.size + PACKET_OVERHEAD
+            self._waiting_bytes += weight(packet)
             self._release(max(self._video_times.values()))
 
     def finish(self) -> None:
@@ -127,7 +130,7 @@ class Output:
     def _release(self, time: float) -> None:
         while self._waiting and (self._waiting[0][0] <= time or self._waiting_bytes > _MOST_BYTES_WAITING):
             _, packet = self._waiting.popleft()
-            self._waiting_bytes -= packet.size + PACKET_OVERHEAD
+            self._waiting_bytes -= weight(packet)
             self._convert(packet.stream_index, packet)
 
     def _convert(self, index: int, packet: av.Packet | None) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from cudascale.video.codecs import Encoder
 from cudascale.video.containers import Container
-from cudascale.video.pictures import Picture
+from cudascale.video.diagnostics import Notes
 from cudascale.video.report import FileError
+from cudascale.video.timed_frame import TimedFrame
 
 # Many inputs keep whole milliseconds, so an even frame can seem this many seconds early or late.
 _ROUNDING = 0.00101
@@ -80,19 +81,19 @@ def _candidate_rates(rate: Fraction, encoder: Encoder, is_filled: bool) -> list[
 class Pacer:
     """Gives one segment's pictures their ticks on a grid. A tick depends on the time alone, not on the segment."""
 
-    def __init__(self, grid: Grid, time_base: Fraction, is_first_segment: bool, notes: dict[str, None]) -> None:
+    def __init__(self, grid: Grid, time_base: Fraction, is_first_segment: bool, notes: Notes) -> None:
         self._grid, self._time_base, self._notes = grid, time_base, notes
         self._rate = float(grid.rate)
         self._first = grid.first
         self._needs_lead_in = is_first_segment and grid.starts_at_zero
 
-    def place(self, picture: Picture) -> Iterator[Picture]:
+    def place[Pixels](self, frame: TimedFrame[Pixels]) -> Iterator[TimedFrame[Pixels]]:
         """The picture and its repeats, timed in ticks of the grid."""
-        start = self._tick(picture.pts)
-        end = self._tick(picture.pts + picture.duration)
-        if end == start and not picture.is_last:
+        start = self._tick(frame.pts)
+        end = self._tick(frame.pts + frame.duration)
+        if end == start and not frame.is_last:
             raise FileError(
-                f"two frames near {self._seconds(picture.pts):.2f} s fall on one tick of this output's "
+                f"two frames near {self._seconds(frame.pts):.2f} s fall on one tick of this output's "
                 f"{self._rate:g} a second; write H.264 to an .mp4 file"
             )
         end = max(end, start + 1)
@@ -100,16 +101,16 @@ class Pacer:
         lead_in = range(0, start if self._needs_lead_in else 0, hold)
         self._needs_lead_in = False
         if lead_in:
-            self._notes["repeated the first frame from the start, as this output's picture cannot start late"] = None
+            self._notes.add("repeated the first frame from the start, as this output's picture cannot start late")
         if end - start > hold:
-            self._notes[f"repeated frames to keep a steady {self._rate:g} a second"] = None
+            self._notes.add(f"repeated frames to keep a steady {self._rate:g} a second")
         for tick in chain(lead_in, range(start, end, hold)):
             until = min(tick + hold, start if tick < start else end)
-            captions = picture.captions if tick == start else b""
-            is_last = picture.is_last and until == end
-            yield picture._replace(pts=tick, duration=until - tick, captions=captions, is_last=is_last)
-        if self._is_moved(picture.pts):
-            self._notes[f"moved uneven frames by up to {500 / self._rate:.0f} ms, to {self._rate:g} a second"] = None
+            captions = frame.captions if tick == start else b""
+            is_last = frame.is_last and until == end
+            yield replace(frame, pts=tick, duration=until - tick, captions=captions, is_last=is_last)
+        if self._is_moved(frame.pts):
+            self._notes.add(f"moved uneven frames by up to {500 / self._rate:.0f} ms, to {self._rate:g} a second")
 
     def _seconds(self, pts: int) -> float:
         return float(pts * self._time_base)

@@ -6,7 +6,7 @@ import statistics
 import struct
 from fractions import Fraction
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import av
 from av.video.stream import VideoStream
@@ -14,108 +14,86 @@ from av.video.stream import VideoStream
 from cudascale.frame import Frame
 from cudascale.geometry import check_size
 from cudascale.tags import Color
-from cudascale.video.clock import exact
+from cudascale.video.headers import CODEC_TAGS, read_header
+from cudascale.video.info import Hdr10, VideoInfo
+from cudascale.video.packets import exact
 from cudascale.video.report import FileError
 
-# Each of our tags, and its name on a PyAV codec context.
-CODEC_TAGS = {
-    "matrix": "colorspace",
-    "range": "color_range",
-    "transfer": "color_trc",
-    "primaries": "color_primaries",
-    "chroma_location": "chroma_sample_location",
-}
 _NVDEC_CODECS = ("h264", "hevc", "vp9", "av1")
 _FINEST_NEEDED_TICK = Fraction(1, 1000)
 _FASTEST_USUAL_RATE = 240
 STAMPS_TO_MEASURE = 64
 
 
-class Hdr10(NamedTuple):
-    """Static HDR metadata."""
+def describe_video(
+    stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext, stamps: list[int]
+) -> VideoInfo:
+    """`decoder` has made the `first` frame. `stamps` are the times of the first packets, as far as they have any."""
+    check_size(first.width, first.height)
+    context = stream.cctx
+    codec = context.codec.canonical_name
+    side_data = {str(kind): data for kind, data in context.coded_side_data.items()}
+    _refuse_dolby_vision_without_base(side_data.get("dovi_conf"))
+    in_frame = {kind.name: bytes(data) for kind, data in first.side_data.items()}
+    matrix = in_frame.get("DISPLAYMATRIX") or side_data.get("display_matrix")
+    rotate, flip, tilt = _orientation(struct.unpack_from("=9i", matrix) if matrix else None)
+    hdr10 = _hdr10(
+        in_frame.get("MASTERING_DISPLAY_METADATA") or side_data.get("mastering_display_metadata"),
+        in_frame.get("CONTENT_LIGHT_LEVEL") or side_data.get("content_light_level"),
+    )
 
-    display: tuple[Fraction, ...] | None = None
-    """The x and y of red, green, blue and white, then the least and most nits."""
-    light: tuple[int, int] | None = None
-    """The brightest pixel and the brightest frame, in nits."""
+    frame = Frame.from_av(first)
+    has_alpha = frame.pixel_format.has_alpha and not _has_opaque_palette(first)
+    declared = Color().tagged(**{tag: getattr(context, name) for tag, name in CODEC_TAGS.items()})
+    if codec == "mjpeg":
+        declared = declared.tagged(chroma_location="center")
+    # FFmpeg misplaces the chroma of an odd-sized picture when it takes it from NVDEC.
+    is_odd = first.width % 2 == 1 or first.height % 2 == 1
+    is_plain_yuv = frame.pixel_format.family == "yuv" and not (has_alpha or first.interlaced_frame)
+    tick = exact(stream.time_base)
+    subdivision = math.ceil(tick / _FINEST_NEEDED_TICK)
 
-    @property
-    def peak(self) -> float | None:
-        return max((self.light and self.light[0]) or (self.display and float(self.display[-1])) or 0, 0) or None
-
-
-class Video:
-    """Everything is read here, once, so that other threads never touch the demuxer's stream."""
-
-    def __init__(
-        self, stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext, stamps: list[int]
-    ) -> None:
-        """`stamps` are the times of the first packets, as far as they have any."""
-        check_size(first.width, first.height)
-        self.stream, self.header, self.index = stream, stream.cctx, stream.index
-        self.codec = self.header.codec.canonical_name
-        self.side_data: dict[str, bytes] = {str(kind): data for kind, data in self.header.coded_side_data.items()}
-        _refuse_dolby_vision_without_base(self.side_data.get("dovi_conf"))
-        in_frame = {kind.name: bytes(data) for kind, data in first.side_data.items()}
-
-        self.software_decoder = decoder.name
-        self.decoder_options = _decoder_options(first) if self.codec == "h264" else {}
-        self.width, self.height = first.width, first.height
-        self.sample_aspect = exact(stream.sample_aspect_ratio or decoder.sample_aspect_ratio or 1)
-        self.coded_aspect = exact(decoder.sample_aspect_ratio)
-        self.crop = self._container_crop()
-        matrix = in_frame.get("DISPLAYMATRIX") or self.side_data.get("display_matrix")
-        self.rotate, self.flip, self.tilt = _orientation(struct.unpack_from("=9i", matrix) if matrix else None)
-        self.is_interlaced = first.interlaced_frame
-        self.field_order = _field_order(first)
-        self.unregistered_sei = [bytes(data) for data in first.side_data[:] if data.type.name == "SEI_UNREGISTERED"]
-        self.has_captions = "A53_CC" in in_frame
-
-        self.hdr10 = _hdr10(
-            in_frame.get("MASTERING_DISPLAY_METADATA") or self.side_data.get("mastering_display_metadata"),
-            in_frame.get("CONTENT_LIGHT_LEVEL") or self.side_data.get("content_light_level"),
-        )
-        frame = Frame.from_av(first)
-        self.format = frame.pixel_format
-        self.has_alpha = self.format.has_alpha and not _has_opaque_palette(first)
-        # What holds for frames that do not say otherwise. Only a stream's first frame may carry the peak.
-        declared = Color().tagged(**{tag: getattr(self.header, name) for tag, name in CODEC_TAGS.items()})
-        if self.codec == "mjpeg":
-            declared = declared.tagged(chroma_location="center")
-        self.color = declared.tagged(**frame.color._asdict()).tagged(peak=self.hdr10.peak)
-        # FFmpeg misplaces the chroma of an odd-sized picture when it takes it from NVDEC.
-        is_odd = self.width % 2 == 1 or self.height % 2 == 1
-        is_plain_yuv = self.format.family == "yuv" and not (self.has_alpha or self.is_interlaced)
-        self.suits_nvdec = self.codec in _NVDEC_CODECS and is_plain_yuv and not is_odd
-
-        self.tick = exact(stream.time_base)
-        self.has_display_times = first.pts is not None
-        """AVI and raw streams have only decoding times, or none."""
-        self.start = None if first.pts is None else first.pts * self.tick
-        self.rate = _frame_rate(stream, stamps, self.is_interlaced)
-        self.held_until = 0
-        """Set when the last packet has been read, if the file goes on after every stream has ended."""
-        self.subdivision = math.ceil(self.tick / _FINEST_NEEDED_TICK)
-        """The timeline counts in ticks this much finer than the container's, to leave room for fields and repairs."""
-        self.time_base = self.tick / self.subdivision
-
-    @property
-    def frame_bytes(self) -> int:
-        shapes = self.format.plane_shapes(self.width, self.height)
-        return sum(map(math.prod, shapes)) * self.format.dtype.itemsize
-
-    def _container_crop(self) -> tuple[int, int, int, int]:
-        top, bottom, left, right = struct.unpack_from("<4I", self.side_data.get("frame_cropping", bytes(16)))
-        if left + right >= self.width or top + bottom >= self.height:
-            return 0, 0, self.width, self.height
-        return left, top, self.width - left - right, self.height - top - bottom
+    return VideoInfo(
+        index=stream.index,
+        codec=codec,
+        tags=dict(stream.metadata),
+        disposition=int(stream.disposition),
+        width=first.width,
+        height=first.height,
+        crop=_container_crop(side_data.get("frame_cropping"), first.width, first.height),
+        sample_aspect=exact(stream.sample_aspect_ratio or decoder.sample_aspect_ratio or 1),
+        coded_aspect=exact(decoder.sample_aspect_ratio),
+        rotate=rotate,
+        flip=flip,
+        tilt=tilt,
+        field_order=_field_order(first),
+        format=frame.pixel_format,
+        has_alpha=has_alpha,
+        # Only a stream's first frame may carry the peak.
+        color=declared.tagged(**frame.color._asdict()).tagged(peak=hdr10.peak),
+        hdr10=hdr10,
+        has_captions="A53_CC" in in_frame,
+        side_data=side_data,
+        unregistered_sei=tuple(bytes(data) for data in first.side_data[:] if data.type.name == "SEI_UNREGISTERED"),
+        rate=_frame_rate(stream, stamps, first.interlaced_frame),
+        tick=tick,
+        subdivision=subdivision,
+        time_base=tick / subdivision,
+        start=None if first.pts is None else first.pts * tick,
+        header=read_header(context),
+        is_intra_only=context.codec.intra_only,
+        can_reorder=context.codec.reorder or context.reorder_depth > 0,
+        software_decoder=decoder.name,
+        decoder_options=_decoder_options(first) if codec == "h264" else {},
+        suits_nvdec=codec in _NVDEC_CODECS and is_plain_yuv and not is_odd,
+    )
 
 
-def software_decoder_name(stream: VideoStream) -> str:
-    """FFmpeg's own VP8 and VP9 decoders drop transparency without a word."""
-    if "1" in (stream.metadata.get("alpha_mode"), stream.metadata.get("ALPHA_MODE")):
-        return {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(stream.name, stream.name)
-    return stream.name
+def _container_crop(margins: bytes | None, width: int, height: int) -> tuple[int, int, int, int]:
+    top, bottom, left, right = struct.unpack_from("<4I", margins or bytes(16))
+    if left + right >= width or top + bottom >= height:
+        return 0, 0, width, height
+    return left, top, width - left - right, height - top - bottom
 
 
 def stated_rate(stream: VideoStream) -> Fraction | None:

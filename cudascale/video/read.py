@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import batched, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,21 @@ from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES
 from cudascale.options import parse_tensor_options, whole
 from cudascale.tensor import TensorScaler
-from cudascale.video import machine
-from cudascale.video.binding import Binder
-from cudascale.video.decoder import Decoders
+from cudascale.video.decoder import DecoderPool
+from cudascale.video.diagnostics import Diagnostics
 from cudascale.video.files import PathLike, file_name
+from cudascale.video.frames import Decoded, decode
 from cudascale.video.framing import Framer, shown_size
 from cudascale.video.options import FileOptions
-from cudascale.video.pictures import Findings, Pictures
 from cudascale.video.report import DamagedFileError, FileError
-from cudascale.video.segments import Lane, Segment, in_order
+from cudascale.video.runtime import Runtime
+from cudascale.video.scaling import Tensors, batch_size, scale, to_device
+from cudascale.video.scheduler import StreamWork, in_order
+from cudascale.video.segment import Segment
 from cudascale.video.selection import Selection
 from cudascale.video.source import Source
-from cudascale.video.startup import start_device
-from cudascale.video.threads import Crew, Stopped
+from cudascale.video.tasks import Cancelled
+from cudascale.video.timed_frame import TimedFrame
 
 # Enough for a usual group of 250 pictures as 224x224 float32, so that a decoder finishes one without waiting.
 _SEGMENT_BYTES = 160 << 20
@@ -47,14 +49,6 @@ class Batch:
 
     def __repr__(self) -> str:
         return f"Batch({self.data.shape} {self.data.dtype}, {self.times[0]:.3f} s to {self.times[-1]:.3f} s)"
-
-
-class _Tensor(NamedTuple):
-    data: Any
-    """None once nothing later is wanted."""
-    position: int
-    time: float
-    repeats: int
 
 
 def read(
@@ -85,19 +79,24 @@ def read(
 def _batches(
     name: str, batch: int, selection: Selection, checked: FileOptions, options: dict[str, Any]
 ) -> Generator[Batch, None, None]:
-    crew = Crew()
-    try:
-        with start_device(checked.device) as device, machine.sharing(), closing(Source(name, crew)) as source, crew:
-            reader = _Reader(source, selection, options, device.result(), crew)
-            tensors = reader.tensors(checked.jobs)
-            ordered = tensors if selection.indices is None else _as_asked(tensors, selection.indices)
-            with closing(reader.decoders):
-                for group in batched(ordered, batch):
-                    yield Batch(_stack([each.data for each in group]), np.array([each.time for each in group]))
-    except FileError as error:
-        raise FileError(f"{name}: {error}") from None
-    except Stopped:
-        raise crew.error or Stopped from None
+    with Runtime(checked.device) as runtime:
+        try:
+            with runtime.machine.working():
+                source = runtime.resources.enter_context(closing(Source(name, runtime.tasks)))
+                reader = _Reader(source, selection, options, checked.jobs, runtime)
+            tensors = reader.tensors()
+            groups = batched(tensors if selection.indices is None else _as_asked(tensors, selection.indices), batch)
+            while True:
+                # A reader that is waiting for its caller takes no share of the machine from other calls.
+                with runtime.machine.working():
+                    group = next(groups, None)
+                if group is None:
+                    break
+                yield Batch(_stack([each.pixels for each in group]), reader.seconds([each.pts for each in group]))
+        except FileError as error:
+            raise FileError(f"{name}: {error}") from None
+        except Cancelled:
+            raise runtime.tasks.error or Cancelled from None
     if reader.damage:
         raise DamagedFileError(f"{name} is damaged: {'; '.join(reader.damage)}")
     if missing := set(selection.indices or ()) - reader.delivered:
@@ -105,10 +104,19 @@ def _batches(
 
 
 class _Reader:
-    def __init__(self, source: Source, selection: Selection, options: dict[str, Any], device: str, crew: Crew) -> None:
-        self._source, self._selection, self._device, self._crew = source, selection, device, crew
+    """The selected frames of an input's first video stream, as tensors."""
+
+    def __init__(
+        self, source: Source, selection: Selection, options: dict[str, Any], jobs: int | None, runtime: Runtime
+    ) -> None:
+        self._source = source
+        self._selection = selection
+        self._runtime = runtime
         self._video = video = source.videos[0]
-        self.decoders, self._findings = Decoders(video, device), Findings()
+        self._decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime)))
+        self._diagnostics = Diagnostics()
+        self._stops: list[float] = []
+        """The times at which segments found that nothing more is wanted."""
         self.damage: list[str] = []
         self.delivered: set[int] = set()
         # The size is settled here, so that every batch has one shape even if the picture changes size.
@@ -125,108 +133,114 @@ class _Reader:
         assert parsed.conversion.tensor
         self._tensor_bytes = 3 * width * height * SAMPLE_BYTES[parsed.conversion.tensor.sample]
 
-    def tensors(self, jobs: int | None) -> Iterator[_Tensor]:
-        source, video, selection = self._source, self._video, self._selection
         if selection.start:
             source.seek(video, selection.start)
         elif selection.fps and video.start is not None:
             selection.start = float(video.start - source.origin)
         frames = (min(source.seconds or 1e6, selection.end) - selection.start) * video.rate
-        self._jobs = jobs or machine.count_jobs(video, self._device, frames / _SHORTEST_SEGMENT, 0, _SEGMENT_BYTES)
+        self._jobs = jobs or runtime.count_jobs(
+            frames / _SHORTEST_SEGMENT, video.frame_bytes, video.suits_nvdec, tensor_bytes=_SEGMENT_BYTES
+        )
         # Whole rounds of segments, so that no decoder is left to finish alone.
         longest = min(_SEGMENT_BYTES / self._tensor_bytes, _LONGEST_SEGMENT)
         rounds = max(math.ceil(frames / self._jobs / longest), 1)
-        self._length = max(frames / self._jobs / rounds, _SHORTEST_SEGMENT)
-        # Fields may come in packets of their own, and then only a decoder can count frames.
-        may_cut = not (video.is_interlaced and selection.indices is not None)
-        lane = Lane(
-            video,
-            self._jobs,
-            self._should_cut if may_cut else None,
-            self._work,
-            lambda _: self._tensor_bytes,
-            _SEGMENT_BYTES,
-        )
-        packets = (packet for packet in source.packets() if packet.stream_index == video.index)
-        for tensor in in_order(packets, [lane], self._crew):
-            assert isinstance(tensor, _Tensor)
-            if tensor.data is None:  # The decoders have read ahead, and what they found there is no concern.
-                self.damage = self._findings.damage(before=tensor.time)
-                return
-            if selection.indices:
-                self.delivered.add(tensor.position)
-            yield from [tensor] * tensor.repeats
-        self.damage = source.damage + self._findings.damage()
+        self._segment_length = max(frames / self._jobs / rounds, _SHORTEST_SEGMENT)
 
-    def _seconds(self, times: list[int]) -> list[float]:
+    def tensors(self) -> Iterator[TimedFrame[Any]]:
+        video, selection = self._video, self._selection
+        # Fields may come in packets of their own, and then only a decoder can count frames.
+        should_cut = None if video.is_interlaced and selection.indices is not None else self._should_cut
+        work = StreamWork(video, self._jobs, should_cut, self._process, lambda _: self._tensor_bytes, _SEGMENT_BYTES)
+        for tensor in in_order(self._source, [work], self._runtime, with_other_streams=False):
+            assert isinstance(tensor, TimedFrame)
+            if selection.indices:
+                self.delivered.add(tensor.index)
+            yield from [tensor] * self._repeats(tensor)
+        if self._stops:  # The decoders have read ahead, and what they found there is no concern.
+            self.damage = self._diagnostics.damage(before=min(self._stops))
+        else:
+            self.damage = self._source.damage + self._diagnostics.damage()
+
+    def seconds(self, times: list[int]) -> np.ndarray:
+        return np.array(times) * float(self._video.time_base)
+
+    def _process(self, segment: Segment) -> Iterator[TimedFrame[Any]]:
+        count = self._count_needed(segment)
+        if count == 0:
+            return
+        jobs = 1 if segment.is_alone else self._jobs
+        decoded = islice(decode(segment, self._decoders, jobs, self._diagnostics), count)
+        batches = segment.hand_off(self._select(decoded, segment), batch_size(self._video.frame_bytes))
+        on_device = to_device(batches, self._video, self._runtime)
+        for (tensors,) in scale(on_device, [Tensors(self._framer)], self._runtime):
+            yield from tensors
+
+    def _select(self, frames: Iterable[Decoded], segment: Segment) -> Iterator[Decoded]:
         tick = float(self._video.time_base)
-        return [time * tick for time in times]
+        for frame in frames:
+            if self._selection.is_over(frame.index, frame.pts * tick):
+                self._stop(segment, frame.pts * tick)
+                return
+            if self._repeats(frame):
+                yield frame
+
+    def _repeats(self, frame: TimedFrame[Any]) -> int:
+        tick = float(self._video.time_base)
+        return self._selection.count(frame.index, frame.pts * tick, (frame.pts + frame.duration) * tick)
+
+    def _stop(self, segment: Segment, seconds: float) -> None:
+        self._stops.append(seconds)
+        segment.ends_the_work = True
+
+    def _count_needed(self, segment: Segment) -> int | None:
+        """How many of a segment's frames must be decoded to reach the last one that is wanted. None for all."""
+        if not segment.times:
+            return None
+        seconds = self.seconds(segment.times).tolist()
+        if segment.stop is None:
+            until = max(self._source.seconds or seconds[-1] + 3600, seconds[-1] + float(1 / self._video.rate))
+        else:
+            until = float(segment.stop * self._video.time_base)
+        needed = self._selection.needed(segment.first_index, seconds, until)
+        for index, time in enumerate(seconds[needed:], segment.first_index + needed):
+            if self._selection.is_over(index, time):
+                self._stop(segment, time)
+                break
+        return needed if needed < len(seconds) else None
 
     def _should_cut(self, first_index: int, times: list[int]) -> bool:
         """Also cuts where that lets a stretch with nothing wanted in it be passed over."""
-        if self._jobs > 1 and len(times) >= self._length:
+        if self._jobs > 1 and len(times) >= self._segment_length:
             return True
-        seconds = self._seconds(sorted(times))
+        seconds = self.seconds(sorted(times)).tolist()
         needed = self._selection.needed(first_index, seconds, seconds[-1] + 1 / self._video.rate)
         return not needed or len(times) - needed >= _SHORTEST_SEGMENT or len(times) >= 4 * _LONGEST_SEGMENT
 
-    def _work(self, segment: Segment) -> Iterator[_Tensor | None]:
-        if not segment.times:
-            yield from self._convert(segment, None)
-            return
-        selection, seconds = self._selection, self._seconds(segment.times)
-        end = max(self._source.seconds or seconds[-1] + 3600, seconds[-1] + float(1 / self._video.rate))
-        until = end if segment.stop is None else self._seconds([segment.stop])[0]
-        if needed := selection.needed(segment.first_index, seconds, until):
-            yield from self._convert(segment, needed if needed < len(seconds) else None)
-        for index, time in enumerate(seconds[needed:], segment.first_index + needed):
-            if selection.is_over(index, time):
-                yield _Tensor(None, index, time, 0)
-                return
 
-    def _convert(self, segment: Segment, limit: int | None) -> Iterator[_Tensor | None]:
-        threads = machine.decoder_threads(1 if segment.is_alone else self._jobs)
-        index, tick = segment.first_index, float(self._video.time_base)
-        bind = Binder(self._video, self._device)
-        for picture in islice(Pictures(segment, self.decoders, threads, "off", self._findings), limit):
-            if picture is None:
-                yield None
-                continue
-            time = picture.pts * tick
-            if self._selection.is_over(index, time):
-                yield _Tensor(None, index, time, 0)
-                return
-            if repeats := self._selection.count(index, time, (picture.pts + picture.duration) * tick):
-                frame = bind(picture.frame)
-                scaler = self._framer.scaler(frame.width, frame.height, picture.sample_aspect)
-                yield _Tensor(scaler(frame), index, time, repeats)
-            index += 1
-
-
-def _as_asked(tensors: Iterator[_Tensor], indices: list[int]) -> Iterator[_Tensor]:
+def _as_asked[T](frames: Iterator[TimedFrame[T]], indices: list[int]) -> Iterator[TimedFrame[T]]:
     """Puts frames in the order of `indices`, holding each no longer than it must. Missing ones are passed over."""
-    held: dict[int, _Tensor] = {}
-    uses, reached = Counter(indices), -1.0
+    held: dict[int, TimedFrame[T]] = {}
+    uses = Counter(indices)
+    reached = -1.0
     for index in indices:
         while reached < index:
-            tensor = next(tensors, None)
-            reached = math.inf if tensor is None else tensor.position
-            if tensor is not None:
-                held[tensor.position] = tensor
+            frame = next(frames, None)
+            reached = math.inf if frame is None else frame.index
+            if frame is not None:
+                held[frame.index] = frame
         uses[index] -= 1
         if index in held:
             yield held[index] if uses[index] else held.pop(index)
-    for _ in tensors:  # Running to the end is what reports damage.
+    for _ in frames:  # Running to the end is what reports damage.
         pass
 
 
 def _stack(tensors: list[Any]) -> Any:
-    """The workers use the null stream. The batch belongs to the caller's, and is complete before it is handed out."""
+    """The batch belongs to the caller's stream, and is complete before it is handed out."""
     if isinstance(tensors[0], np.ndarray):
         return np.stack(tensors)
     cupy = devices.load_cupy()
     with tensors[0].device:
-        cupy.cuda.Stream.null.synchronize()
         stacked = cupy.stack(tensors)
         cupy.cuda.get_current_stream().synchronize()
     return stacked

@@ -14,7 +14,7 @@ from cudascale.frame import Frame
 from cudascale.video import logs
 from cudascale.video.containers import Container
 from cudascale.video.encode import FEWEST_THREADS, Encoding
-from cudascale.video.probe import software_decoder_name
+from cudascale.video.headers import software_decoder_name
 
 _FRAMES = 3
 _QUARTERS = np.array([[(200, 40, 40), (40, 200, 40)], [(40, 40, 200), (230, 230, 230)]], np.uint8)

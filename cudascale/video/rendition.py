@@ -16,11 +16,13 @@ from cudascale.video import tags
 from cudascale.video.choice import Choice, rank_choices
 from cudascale.video.coloring import differs_from_untagged, output_color
 from cudascale.video.containers import Container
+from cudascale.video.diagnostics import Notes
 from cudascale.video.encode import FEWEST_THREADS, FIELD_ORDERS, Encoding
 from cudascale.video.framing import Framer, shown_size
+from cudascale.video.headers import CODEC_TAGS
+from cudascale.video.info import Hdr10, VideoInfo
 from cudascale.video.options import FileOptions
 from cudascale.video.pacing import choose_grid
-from cudascale.video.probe import CODEC_TAGS, Hdr10, Video
 from cudascale.video.readback import read_back
 from cudascale.video.report import FileError
 from cudascale.video.scale_cuda import parse_scale_cuda
@@ -66,10 +68,17 @@ class Rendition:
     """The plan for one video stream in one output. Making it checks that the stream can be written."""
 
     def __init__(
-        self, video: Video, container: Container, size: Size | None, options: FileOptions, in_ladder: bool
+        self,
+        video: VideoInfo,
+        stream: VideoStream,
+        container: Container,
+        size: Size | None,
+        options: FileOptions,
+        in_ladder: bool,
     ) -> None:
         self.video, self.container, self._options = video, container, options
-        self.notes: dict[str, None] = {}
+        self._stream = stream
+        self.notes = Notes()
         """The work adds to them."""
         self._scale_cuda = parse_scale_cuda(options.scale_cuda) if options.scale_cuda is not None else None
         self._format = options.format or (self._scale_cuda.format if self._scale_cuda else None)
@@ -104,8 +113,8 @@ class Rendition:
         scaling |= {"width": width, "height": height, "fit": fit, "filter": curve, "format": choice.format.name}
         scaling |= {"background": options.background, "linear": options.linear}
         self.framer = Framer(video, options.crop, scaling, options.fit.replace("inside", "pad"), aspect)
-        self._tags = tags.video_tags(video, options, doubles)
-        self._disposition = video.stream.disposition & ~av.stream.Disposition.multilayer
+        self._tags = tags.video_tags(stream, options, doubles)
+        self._disposition = stream.disposition & ~av.stream.Disposition.multilayer
         self._passes_side_data = (
             choice.encoder.codec == video.codec
             and not self._is_tone_mapped
@@ -196,7 +205,7 @@ class Rendition:
         if context.reorder_depth > 0 and not container.can_reorder:
             raise self._cannot_hold("it may have B-frames, which would be shown late")
         keeper = av.open(io.BytesIO(), "w", "null")
-        template = keeper.add_stream_from_template(self.video.stream if self._passes_side_data else stream, opaque=True)
+        template = keeper.add_stream_from_template(self._stream if self._passes_side_data else stream, opaque=True)
         for name in _HEADER_FIELDS:
             setattr(template.cctx, name, getattr(context, name))
         template.cctx.field_order, template.cctx.bit_rate = FIELD_ORDERS[encoding.field_order], context.bit_rate or 0
@@ -226,7 +235,7 @@ class Rendition:
         return FileError(f"{self.container.label} cannot hold {codec} video ({reason}); {advice}")
 
     def _note(self, note: str) -> None:
-        self.notes[note] = None
+        self.notes.add(note)
 
     @property
     def _label(self) -> str:
@@ -279,7 +288,7 @@ class Rendition:
                 note(f"left out the {name}")
             elif kind == "stereo_3d" and read_back[kind][_STEREO_LAYOUT] != video.side_data[kind][_STEREO_LAYOUT]:
                 note(f"FFmpeg cannot read the {name} back from this {container.label} file; a .mkv file would keep it")
-        if video.stream.disposition != self._disposition:
+        if self._stream.disposition != self._disposition:
             note("left out the second view of a spatial video")
         if "timecode" in self._tags and not is_rich:
             note("left out the timecode")
@@ -287,7 +296,7 @@ class Rendition:
             note("left out a rotation that is not a right angle")
 
 
-def _field_order(video: Video, options: FileOptions) -> str | None:
+def _field_order(video: VideoInfo, options: FileOptions) -> str | None:
     """Of the result. Turning a picture upside down swaps its fields, and on its side it has none."""
     if options.deinterlace != "off" or video.field_order is None or video.rotate % 180:
         return None

@@ -1,67 +1,76 @@
 """One input's run, from opening it to a report for each output."""
 
 import time
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 
 import av
 
 from cudascale.errors import Error
-from cudascale.video import logs, machine
+from cudascale.video import logs
+from cudascale.video.diagnostics import Diagnostics
 from cudascale.video.options import FileOptions
 from cudascale.video.output import Output
-from cudascale.video.pictures import Findings
 from cudascale.video.pipeline import transcode
 from cudascale.video.report import FileError, Progress, Report
+from cudascale.video.runtime import Runtime
 from cudascale.video.sizes import Size
 from cudascale.video.source import Source
 from cudascale.video.target import Target
-from cudascale.video.threads import Crew
+from cudascale.video.tasks import TaskGroup
 
 EXPECTED_ERRORS = Error, OSError, MemoryError, av.FFmpegError
 
 
 class Run:
-    """`work` runs on a thread of its own, because a pipe can block it. The caller's thread watches and concludes."""
+    """One input's run. `work` has a thread of its own, since a pipe can block it. The caller watches and concludes."""
 
     def __init__(
         self,
         source: str,
         wanted: dict[Target, Size | None],
         options: FileOptions,
-        device: Future[str],
+        runtime: Runtime,
         started: float,
         is_ladder: bool,
     ) -> None:
         """`is_ladder` says that several sizes were asked for, even if the others already exist."""
+        self._name = source
+        self._wanted = wanted
+        self._options = options
+        self._runtime = runtime
+        self._started = started
         self._is_ladder = is_ladder
-        self._name, self._wanted, self._options, self._device, self._started = source, wanted, options, device, started
-        self.crew = Crew()
         self._source: Source | None = None
         self._outputs: dict[Target, Output] = {}
         self._refusals: dict[Target, str] = {}
-        self._findings = Findings()
+        self._diagnostics = Diagnostics()
         self._is_complete = False
         self._frame_times: dict[int, list[float]] | None = None
 
     def work(self) -> None:
-        with machine.sharing():
-            self._source = source = Source(self._name, self.crew)
+        runtime, options = self._runtime, self._options
+        with runtime.machine.working():
+            self._source = source = runtime.resources.enter_context(closing(Source(self._name, runtime.tasks)))
             for target, size in self._wanted.items():
                 try:
-                    self._outputs[target] = output = Output(source, target, size, self._options, self._is_ladder)
-                    self._fit_grids(source, output)
-                    self._device.result()
-                    self.crew.check()
-                    if not self._options.dry_run:
-                        output.open()
+                    self._outputs[target] = self._open_output(source, target, size)
                 except EXPECTED_ERRORS as error:
                     self._refusals[target] = explain(error)
-            outputs = [output for target, output in self._outputs.items() if target not in self._refusals]
-            if outputs and not self._options.dry_run:
-                transcode(source, outputs, self._options, self._device.result(), self.crew, self._findings)
+            if self._outputs and not options.dry_run:
+                outputs = list(self._outputs.values())
+                transcode(source, outputs, options.deinterlace, options.jobs, runtime, self._diagnostics)
             self._is_complete = True
+
+    def _open_output(self, source: Source, target: Target, size: Size | None) -> Output:
+        output = Output(source, target, size, self._options, self._is_ladder)
+        self._runtime.resources.callback(output.abandon)
+        self._fit_grids(source, output)
+        self._runtime.use_device()  # A device that cannot be used must not leave a file behind.
+        self._runtime.tasks.check()
+        if not self._options.dry_run:
+            output.open()
+        return output
 
     def _fit_grids(self, source: Source, output: Output) -> None:
         """An output that counts frames needs all their times to choose its rate. Only a file can be read twice."""
@@ -70,7 +79,7 @@ class Run:
         for rendition in output.renditions:
             if rendition.grid:
                 if self._frame_times is None:
-                    self._frame_times = _read_frame_times(self._name, self.crew)
+                    self._frame_times = _read_frame_times(self._name, self._runtime.tasks)
                 rendition.fit_grid(self._frame_times.get(rendition.video.index, []))
 
     def progress(self) -> Progress:
@@ -82,8 +91,8 @@ class Run:
         )
 
     def conclude(self, target: Target) -> Report:
-        """Gives a finished file its name. The crew has stopped."""
-        error = self.crew.error
+        """Gives a finished file its name. The threads have stopped."""
+        error = self._runtime.tasks.error
         if error is not None and not isinstance(error, EXPECTED_ERRORS):
             raise error
         failure = self._refusals.get(target) or (
@@ -99,16 +108,9 @@ class Run:
             report, seconds=time.perf_counter() - self._started, notes=(failure,) if failure else report.notes
         )
 
-    def close(self) -> None:
-        self.crew.stop()
-        for output in list(self._outputs.values()):
-            output.abandon()
-        if self._source:
-            self._source.close()
-
     def _deliver(self, output: Output, report: Report) -> Report:
         assert self._source is not None
-        video, encoding, device = output.renditions[0].video, output.renditions[0].encoding, self._device.result()
+        video, encoding, device = output.renditions[0].video, output.renditions[0].encoding, self._runtime.device
         expected = "nvdec" if device != "cpu" and video.suits_nvdec else video.software_decoder
         report = replace(
             report,
@@ -116,18 +118,18 @@ class Run:
             height=encoding.height,
             format=encoding.format.name,
             frames=output.frames,
-            decoder="+".join(sorted(self._findings.decoders)) or expected,
+            decoder="+".join(sorted(self._diagnostics.decoders)) or expected,
             device=device,
             encoder=encoding.encoder.name,
         )
         late_notes = [note for rendition in output.renditions for note in rendition.notes]
-        notes = dict.fromkeys([*output.notes, *late_notes, *self._source.repairs(), *self._findings.notes])
+        notes = dict.fromkeys([*output.notes, *late_notes, *self._source.repairs(), *self._diagnostics.notes])
         if self._options.dry_run:
             return replace(report, status="skipped", notes=("dry run", *notes))
         if not output.frames:
             raise FileError("no frame of the input can be decoded")
         output.target.commit(self._options.overwrite)
-        damage = self._source.damage + self._findings.damage()
+        damage = self._source.damage + self._diagnostics.damage()
         if output.unusable_packets:
             damage.append(f"{output.unusable_packets} of its sound or subtitle packets cannot be used")
         if damage:
@@ -135,9 +137,9 @@ class Run:
         return replace(report, status="done", notes=tuple(notes))
 
 
-def _read_frame_times(name: str, crew: Crew) -> dict[int, list[float]]:
+def _read_frame_times(name: str, tasks: TaskGroup) -> dict[int, list[float]]:
     """When each video stream's frames are shown, in seconds and in order. Nothing is decoded."""
-    with closing(Source(name, crew)) as source:
+    with closing(Source(name, tasks)) as source:
         stamps: dict[int, set[int]] = {video.index: set() for video in source.videos}
         for packet in source.packets():
             if packet.stream_index in stamps and packet.pts is not None and not packet.is_discard:

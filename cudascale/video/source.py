@@ -18,15 +18,17 @@ from cudascale.geometry import MAX_PIXELS, check_size
 from cudascale.video import logs
 from cudascale.video.audit import Audit
 from cudascale.video.bitstream import EntryPoints
-from cudascale.video.decoder import new_context
+from cudascale.video.headers import new_decoder, read_header, software_decoder_name
+from cudascale.video.info import VideoInfo
 from cudascale.video.input_bytes import InputFile, PipeBytes, Tap
-from cudascale.video.probe import STAMPS_TO_MEASURE, Video, software_decoder_name, stated_rate
+from cudascale.video.machine import MACHINE
+from cudascale.video.packets import weight
+from cudascale.video.probe import STAMPS_TO_MEASURE, describe_video, stated_rate
 from cudascale.video.report import FileError
-from cudascale.video.threads import Crew, burst
+from cudascale.video.tasks import TaskGroup
 from cudascale.video.timeline import Timeline, is_fragmented
 
 _HEAD_BYTES, _BURST_BYTES = 64 << 20, 1 << 20
-PACKET_OVERHEAD = 512
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
 
 
@@ -48,13 +50,15 @@ def is_adts(stream: Stream) -> bool:
 class Source:
     """`videos` are the streams that have a picture. `damage` is complete once `packets` has run to its end."""
 
-    def __init__(self, name: str, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, name: str, tasks: TaskGroup) -> None:
+        self._tasks = tasks
         self._file = _open_file(name)
         self._head: deque[av.Packet] = deque()
         self._read_errors: set[str] = set()
         self._has_skipped = False
         self.damage: list[str] = []
+        self.held_until: dict[int, int] = {}
+        """For a video stream whose last frame is held, until when. It is complete when `damage` is."""
         self.first_packets: dict[int, av.Packet] = {}
         """Of each stream that had one among the packets read while probing. Cover art and ADTS always do."""
         self.seekable = self._file.seekable()
@@ -91,6 +95,11 @@ class Source:
         if not self.damage:
             self._hold_last_frames()
 
+    def stream_of(self, video: VideoInfo) -> av.VideoStream:
+        stream = self.container.streams[video.index]
+        assert isinstance(stream, av.VideoStream)
+        return stream
+
     def repairs(self) -> list[str]:
         """What the timeline has changed so far."""
         return self._timeline.repairs()
@@ -104,7 +113,7 @@ class Source:
         end = self.seconds - max(float(self.origin), 0)
         for video in self.videos:
             if end - self._timeline.seconds > 2 / video.rate:
-                video.held_until = round(end / video.time_base)
+                self.held_until[video.index] = round(end / video.time_base)
 
     def _demuxed(self) -> Iterator[av.Packet]:
         while self._head or self._read_ahead():
@@ -113,14 +122,15 @@ class Source:
     def _restart_timeline(self) -> None:
         self._timeline = Timeline(self.container, self.videos, self._demuxed(), False, self.origin)
 
-    def seek(self, video: Video, seconds: float) -> None:
+    def seek(self, video: VideoInfo, seconds: float) -> None:
         """Moves to a keyframe that is shown no later than `seconds`, if the file has an index to find one by."""
-        if not self.seekable or self.may_jump or not len(video.stream.index_entries):
+        stream = self.stream_of(video)
+        if not self.seekable or self.may_jump or not len(stream.index_entries):
             return
         goal, margin = (Fraction(seconds) + self.origin) / video.tick, 0.0
         while margin < seconds:
             with suppress(av.FFmpegError):
-                self.container.seek(int(goal - Fraction(margin) / video.tick), stream=video.stream)
+                self.container.seek(int(goal - Fraction(margin) / video.tick), stream=stream)
                 self._demuxer = self.container.demux()
                 key = next((packet for packet in iter(self._read, None) if packet.stream_index == video.index), None)
                 is_entry = key is not None and EntryPoints(video.codec, video.header.extradata).is_entry(key)
@@ -184,7 +194,7 @@ class Source:
         self._open(self._search)
 
     def _read(self) -> av.Packet | None:
-        self._crew.check()
+        self._tasks.check()
         try:
             packet = next(self._demuxer, None)
         except (av.FFmpegError, OSError) as error:
@@ -197,20 +207,21 @@ class Source:
     def _read_ahead(self) -> bool:
         """Adds to `_head`, unless the input has ended. A pipe may be live, and gives one packet at a time."""
         held = 0
-        with burst() if self.seekable else nullcontext():
+        with MACHINE.burst() if self.seekable else nullcontext():
             while held <= _BURST_BYTES * self.seekable and (packet := self._read()) is not None:
                 self._head.append(packet)
-                held += packet.size + PACKET_OVERHEAD
+                held += weight(packet)
         return bool(held)
 
-    def _probe(self) -> list[Video]:
+    def _probe(self) -> list[VideoInfo]:
         """Decodes the first frame of each video stream, keeping the packets to be read again."""
         waiting: dict[int, av.VideoCodecContext] = {}
         for stream in self.container.streams.video:
             if stream.cctx and not is_cover(stream):
                 check_size(stream.cctx.width or 1, stream.cctx.height or 1)
-                waiting[stream.index] = new_context(software_decoder_name(stream), stream.cctx)
+                waiting[stream.index] = new_decoder(software_decoder_name(stream), read_header(stream.cctx))
         firsts = {stream.index for stream in self.container.streams if is_cover(stream) or is_adts(stream)}
+        audio = {stream.index for stream in self.container.streams.audio}
         found, held = {}, 0
         stamps: dict[int, list[int]] = {index: [] for index in waiting}
         # A pipe may be live, so it is measured only if it must be.
@@ -228,11 +239,13 @@ class Source:
         def wants_more() -> bool:
             if waiting or firsts:
                 return self.seekable or held <= _HEAD_BYTES
-            return bool(unmeasured) and held <= _HEAD_BYTES // 4
+            # An output tries each audio track on its muxer with a real packet.
+            lacks_audio = self.seekable and not audio <= self.first_packets.keys()
+            return (bool(unmeasured) or lacks_audio) and held <= _HEAD_BYTES // 4
 
         while wants_more() and (packet := self._read()) is not None:
             index = packet.stream_index
-            held += packet.size + PACKET_OVERHEAD
+            held += weight(packet)
             if held <= _HEAD_BYTES or not self.seekable:
                 self._head.append(packet)
             if packet.size:
@@ -252,7 +265,9 @@ class Source:
             self._rewind()
         streams = self.container.streams.video
         return [
-            Video(stream, *found[stream.index], stamps[stream.index]) for stream in streams if stream.index in found
+            describe_video(stream, *found[stream.index], stamps[stream.index])
+            for stream in streams
+            if stream.index in found
         ]
 
     def _why_no_video(self) -> str:

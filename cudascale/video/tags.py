@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from av.container import OutputContainer
 from av.stream import Stream
 
-from cudascale.video.clock import exact
 from cudascale.video.containers import Container
 from cudascale.video.creation_time import quicktime_seconds
 from cudascale.video.options import FileOptions
-from cudascale.video.probe import Video
+from cudascale.video.packets import exact
 from cudascale.video.recording_date import recording_date
 from cudascale.video.source import Source
 
@@ -86,11 +85,11 @@ def stream_tags(stream: Stream, options: FileOptions, is_copied: bool) -> dict[s
     return tags
 
 
-def video_tags(video: Video, options: FileOptions, doubles_rate: bool) -> dict[str, str]:
+def video_tags(video: Stream, options: FileOptions, doubles_rate: bool) -> dict[str, str]:
     """The muxer builds a timecode track from a tag on the video, wherever in the source the timecode was."""
-    tags = {key: value for key, value in stream_tags(video.stream, options, False).items() if key.lower() != "timecode"}
-    source = video.stream.container
-    places = (video.stream.metadata, source.metadata, *(stream.metadata for stream in source.streams.data))
+    tags = {key: value for key, value in stream_tags(video, options, False).items() if key.lower() != "timecode"}
+    source = video.container
+    places = (video.metadata, source.metadata, *(stream.metadata for stream in source.streams.data))
     timecode = next((value for place in places for key, value in place.items() if key.lower() == "timecode"), None)
     if timecode and "metadata" not in options.drop:
         frames = re.fullmatch(r"(.*\D)(\d{1,3})", timecode)

@@ -18,15 +18,15 @@ from itertools import islice, pairwise
 import av
 from av.container import InputContainer
 
-from cudascale.video.clock import LOOK_AHEAD, AudioClock, Stamp, StreamClock, VideoClock, exact
-from cudascale.video.probe import Video
+from cudascale.video.clock import LOOK_AHEAD, AudioClock, Stamp, StreamClock, VideoClock
+from cudascale.video.info import VideoInfo
+from cudascale.video.packets import exact, weight
 
 # A broadcast's clock wraps and is spliced, so there a leap forward of more seconds than this is a restart too.
 _LONGEST_BROADCAST_GAP = 60
 # One stream that steps back alone by fewer seconds than this overlaps itself, and stays in step with the others.
 _LONGEST_OVERLAP = 0.5
 _MOST_BYTES_AHEAD = 64 << 20
-_PACKET_OVERHEAD = 512
 # Streams are interleaved only roughly, so the others may reach a restart this many packets later.
 _RESTART_REACH = 256
 _LIVE_LOOK_AHEAD = 2
@@ -36,12 +36,12 @@ _FARTHEST_CUE = 5
 
 
 class Timeline:
-    """The packets of one input, in file order, at settled times. Video is in its `Video.time_base`."""
+    """The packets of one input, in file order, at settled times. Video is in its `VideoInfo.time_base`."""
 
     def __init__(
         self,
         container: InputContainer,
-        videos: list[Video],
+        videos: list[VideoInfo],
         packets: Iterator[av.Packet],
         is_live: bool,
         origin: Fraction | None = None,
@@ -73,7 +73,7 @@ class Timeline:
         """`see` gets each packet before it is changed, and `on_restart` each stream whose clock restarts there."""
         while self._queue or self._read():
             packet, clock = self._queue.popleft()
-            self._queued_bytes -= packet.size + _PACKET_OVERHEAD
+            self._queued_bytes -= weight(packet)
             see(packet)
             if clock is None:
                 self._move_along(packet)
@@ -121,7 +121,7 @@ class Timeline:
             self._was_key[index] = packet.is_keyframe
             clock.waiting.append(_video_stamp(packet, video, starts_gop) if video else _audio_stamp(packet))
         self._queue.append((packet, clock))
-        self._queued_bytes += packet.size + _PACKET_OVERHEAD
+        self._queued_bytes += weight(packet)
         return True
 
     def _waiting(self, clock: StreamClock, count: int) -> list[Stamp]:
@@ -166,7 +166,7 @@ class Timeline:
             return False
         return time - clock.end <= max(_LONGEST_OVERLAP / clock.time_base, clock.reorder_reach)
 
-    def _judge(self, clock: StreamClock, ticks: int, stamp: Stamp, video: Video | None) -> int:
+    def _judge(self, clock: StreamClock, ticks: int, stamp: Stamp, video: VideoInfo | None) -> int:
         """The time for a packet that is not in line."""
         time = ticks + clock.shift
         later = self._later(clock, _LIVE_LOOK_AHEAD)
@@ -391,17 +391,17 @@ def _audio_stamp(packet: av.Packet) -> Stamp:
     return Stamp(packet.dts if packet.pts is None else packet.pts, max(packet.duration or 0, 0))
 
 
-def _video_stamp(packet: av.Packet, video: Video, starts_gop: bool) -> Stamp:
+def _video_stamp(packet: av.Packet, video: VideoInfo, starts_gop: bool) -> Stamp:
     pts, dts, scale = packet.pts, packet.dts, video.subdivision
     duration = max(packet.duration or 0, 0) * scale
     return Stamp(None if pts is None else pts * scale, duration, starts_gop, None if dts is None else dts * scale)
 
 
-def _video_clock(video: Video) -> VideoClock:
+def _video_clock(video: VideoInfo) -> VideoClock:
     step = max(float(1 / (video.rate * video.time_base)), 1)
-    header = video.header
-    can_reorder = header.codec.reorder or header.reorder_depth > 0
-    return VideoClock(f"video track {video.index}", video.time_base, step, header.reorder_depth, can_reorder)
+    return VideoClock(
+        f"video track {video.index}", video.time_base, step, video.header.reorder_depth, video.can_reorder
+    )
 
 
 def _is_hidden_frame(codec: str, packet: av.Packet) -> bool:

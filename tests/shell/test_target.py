@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 
 import cudascale
-from cudascale import devices
-from cudascale.video import machine
 from cudascale.video.target import Target
 from tests.shell.support import files, run_process, write_clip
 
@@ -117,9 +115,3 @@ def test_without_flock_a_run_that_has_long_been_silent_is_taken_over(monkeypatch
         silent.commit(overwrite=True)
     silent.close()
     assert files() == ["in.mp4", "out.mp4"]
-
-
-def test_the_work_is_shared_among_the_cores_of_the_quota(monkeypatch):
-    monkeypatch.setattr(devices, "cpu_count", lambda: 6)
-    with machine.sharing(), machine.sharing():
-        assert machine.cores() == 3

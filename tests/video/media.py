@@ -1,11 +1,14 @@
 """Small videos made with PyAV, and a plain reading of them to compare against."""
 
+import os
 import threading
 from fractions import Fraction
 from types import SimpleNamespace
 
 import av
 import numpy as np
+
+os.environ.setdefault("SVT_LOG", "0")
 
 RATE = 25
 QUIET = {"libx265": {"x265-params": "log-level=none"}, "libvpx-vp9": {"cpu-used": "8"}, "libsvtav1": {"preset": "12"}}

@@ -8,12 +8,12 @@ import cudascale
 from cudascale import Frame
 from cudascale.devices import resolve
 from cudascale.tags import Color
-from cudascale.video.binding import Binder
+from cudascale.video.scaling import FrameImporter
 from tests.video.media import filtered, frames
 
 
 def assert_scaled_alike(decoded, device):
-    bind = Binder(SimpleNamespace(color=Color()), resolve(device))
+    bind = FrameImporter(SimpleNamespace(color=Color()), resolve(device))
     scaler = cudascale.Scaler(width=20, height=16, format="rgb24")
     for frame in decoded:
         bound, wrapped = (scaler(each).to("cpu") for each in (bind(frame), Frame.from_av(frame).to(device)))

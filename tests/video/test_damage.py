@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import cudascale
-from cudascale.video import machine
 from cudascale.video.report import DamagedFileError
+from cudascale.video.runtime import Runtime
 from cudascale.video.source import Source
-from cudascale.video.threads import Crew
+from cudascale.video.tasks import TaskGroup
 from tests.video.media import add_sound, add_video, clip, frames, inspect, remux, write
 
 NULL_PACKET = b"\x47\x1f\xff\x10".ljust(188, b"\xff")
@@ -87,7 +87,7 @@ def audit(path, data=None, meanwhile=None):
     if data is not None:
         feeder.start()
         feeder.join(0 if path.is_fifo() else None)
-    with closing(Source(str(path), Crew())) as source:
+    with closing(Source(str(path), TaskGroup())) as source:
         if meanwhile:
             meanwhile()
         list(source.packets())
@@ -225,7 +225,7 @@ def decode_plainly(path, threads, **options):
 @pytest.mark.parametrize("threads", [1, 4])
 @pytest.mark.parametrize("codec", ["libx265", "libvpx-vp9"])
 def test_what_a_strict_decoder_sees_is_reported_and_costs_no_frame(tmp_path, monkeypatch, codec, threads):
-    monkeypatch.setattr(machine, "decoder_threads", lambda _: threads)
+    monkeypatch.setattr(Runtime, "decoder_threads", lambda *_: threads)
     source = clip(tmp_path / "in.mp4", frames(12, 160, 144), codec=codec)
     data, packets, seen = source.read_bytes(), inspect(source).packets, 0
     for seed in range(20):

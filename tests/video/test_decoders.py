@@ -11,9 +11,12 @@ import pytest
 
 import cudascale
 from cudascale.video import decoder
+from cudascale.video.machine import Machine
 from cudascale.video.source import Source
-from cudascale.video.threads import Crew
+from cudascale.video.tasks import TaskGroup
 from tests.video.media import add_video, clip, frames, inspect, write
+
+ON_A_GPU = SimpleNamespace(device="cuda:0", machine=Machine(), use_device=lambda: None, decoder_threads=lambda _: 1)
 
 
 class StandIn:
@@ -38,17 +41,16 @@ class StandIn:
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    new_context = decoder.new_context
-    monkeypatch.setattr(decoder, "use_device", lambda _: None)
+    new_decoder = decoder.new_decoder
     monkeypatch.setattr(decoder, "HWAccel", lambda *_, **__: StandIn)
-    monkeypatch.setattr(decoder, "new_context", lambda name, header, wrap=lambda x: x: wrap(new_context(name, header)))
+    monkeypatch.setattr(decoder, "new_decoder", lambda name, header, wrap=lambda x: x: wrap(new_decoder(name, header)))
 
 
 @pytest.fixture
 def lender(tmp_path, stand_in):
     """Some decoders, and a function that has one decode a segment and returns it."""
-    with closing(Source(str(clip(tmp_path / "in.mp4", frames(8))), Crew())) as source:
-        decoders, packets = decoder.Decoders(source.videos[0], "cuda:0"), [*source.packets(), None]
+    with closing(Source(str(clip(tmp_path / "in.mp4", frames(8))), TaskGroup())) as source:
+        decoders, packets = decoder.DecoderPool(source.videos[0], ON_A_GPU), [*source.packets(), None]
 
         def work(is_last=False):
             with decoders.lend(1, is_last) as lent:
@@ -86,8 +88,8 @@ def test_software_takes_over_between_keyframes_with_no_frame_lost(tmp_path, stan
     path = clip(tmp_path / "in.mkv", frames(150), codec=codec, options={"g": "20"})
     expected = inspect(path).frames
     monkeypatch.setattr(StandIn, "sizes_from", (expected[first].pts, size))
-    with closing(Source(str(path), Crew())) as source:
-        used = decoder.Decoder(source.videos[0], "cuda:0", 2)
+    with closing(Source(str(path), TaskGroup())) as source:
+        used = decoder.Decoder(source.videos[0], ON_A_GPU, 2)
         found = [frame for packet in [*source.packets(), None] for frame in used.decode(packet)]
     assert [frame.pts for frame in found] == [frame.pts for frame in expected] and not used.errors
     assert found[0].format.name == "cuda" and all(frame.format.name == "yuv420p" for frame in found[first:])

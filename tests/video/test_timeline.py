@@ -15,7 +15,7 @@ import pytest
 import cudascale
 from cudascale.video import pipeline
 from cudascale.video.source import Source
-from cudascale.video.threads import Crew
+from cudascale.video.tasks import TaskGroup
 from tests.video.media import add_sound, add_text, clip, frames, inspect, remux
 
 COUNT = 150
@@ -58,7 +58,7 @@ def stored_packets(path, kind):
 
 def settled(path):
     """Each stream's times in seconds, the video's in display order."""
-    with closing(Source(str(path), Crew())) as source:
+    with closing(Source(str(path), TaskGroup())) as source:
         times = {stream.type: [] for stream in source.container.streams}
         for packet in source.packets():
             times[packet.stream.type].append(float(packet.pts * packet.time_base))
@@ -231,7 +231,7 @@ def test_a_frame_rate_that_is_not_stated_is_measured(tmp_path):
     times = [round(index * 1000 / 60 + dice.uniform(0, 8)) for index in range(COUNT)]
     source = clip(tmp_path / "in.webm", frames(COUNT), codec="libvpx", times=times, muxing={"live": "1"})
     for stated in "25 frames a second", "nothing":
-        with closing(Source(str(source), Crew())) as opened:
+        with closing(Source(str(source), TaskGroup())) as opened:
             assert opened.videos[0].rate == 60, stated
         # DefaultDuration becomes a Void element.
         source.write_bytes(source.read_bytes().replace(b"\x23\xe3\x83\x84\x02\x62\x5a\x00", b"\xec\x86" + bytes(6)))
