@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-6  # a weight that is only float32's rounding
 
 
 class Filter:
-    """A curve that is zero from `radius` on. Subclass it as a frozen dataclass to add a filter."""
+    """A resampling filter: a curve that is zero from `radius` on. Subclass it as a frozen dataclass to add a filter."""
 
     radius: float
 
@@ -29,12 +29,12 @@ class Filter:
         """The weight at distances 0 <= x <= radius."""
         raise NotImplementedError
 
-    def reach(self, step: float) -> float:
-        """How far from its centre an output reads, when outputs are `step` source samples apart."""
-        return self.radius * max(step, 1)
+    def reach(self, ratio: float) -> float:
+        """How far from its centre an output reads, when outputs are `ratio` source samples apart."""
+        return self.radius * max(ratio, 1)
 
-    def weigh(self, distance: Floats, step: float) -> Floats:
-        x = distance * np.float32(1 / max(step, 1))
+    def weigh(self, distance: Floats, ratio: float) -> Floats:
+        x = distance * np.float32(1 / max(ratio, 1))
         return self.curve(x) * (x < self.radius)
 
     def _check(self, name: str, low: float, high: float) -> None:
@@ -45,26 +45,30 @@ class Filter:
 
 @dataclass(frozen=True)
 class Nearest(Filter):
-    def reach(self, step: float) -> float:
+    """Takes the closest sample, and is never widened."""
+
+    def reach(self, ratio: float) -> float:
         return 0.5
 
-    def weigh(self, distance: Floats, step: float) -> Floats:
+    def weigh(self, distance: Floats, ratio: float) -> Floats:
         return np.ones_like(distance)
 
 
 @dataclass(frozen=True)
 class Area(Filter):
-    """Weighs each source pixel by its overlap with the output pixel."""
+    """The box filter, which weights each source pixel by its overlap with the output pixel."""
 
-    def reach(self, step: float) -> float:
-        return (step + 1) / 2
+    def reach(self, ratio: float) -> float:
+        return (ratio + 1) / 2
 
-    def weigh(self, distance: Floats, step: float) -> Floats:
-        return np.clip((self.reach(step) - distance) / min(step, 1), 0, 1)
+    def weigh(self, distance: Floats, ratio: float) -> Floats:
+        return np.clip((self.reach(ratio) - distance) / min(ratio, 1), 0, 1)
 
 
 @dataclass(frozen=True)
 class Bilinear(Filter):
+    """The triangle filter."""
+
     radius = 1
 
     def curve(self, x: Floats) -> Floats:
@@ -91,6 +95,8 @@ class Bicubic(Filter):
 
 @dataclass(frozen=True)
 class Lanczos(Filter):
+    """A sinc, windowed by a sinc that is `radius` times as wide."""
+
     radius: float = 3
 
     def __post_init__(self) -> None:
@@ -130,7 +136,10 @@ def filter_name(chosen: Filter) -> str:
 
 
 class Table(NamedTuple):
-    """Output `i` is `weights[i] @ source[offsets[i]:][:taps]`. Rows sum to one; windows lie inside the source."""
+    """The weights of one axis. Output `i` is `weights[i] @ source[offsets[i]:][:taps]`.
+
+    Each row sums to one, and each window lies inside the source.
+    """
 
     weights: Floats
     offsets: NDArray[np.int32]
@@ -144,7 +153,7 @@ class Axis(NamedTuple):
     size: int  # source samples
     count: int  # type: ignore[assignment]  # output samples, bars aside
     start: float  # the source index under the first output
-    step: float  # source samples from one output to the next; negative when flipped
+    ratio: float  # source samples from one output to the next; negative when flipped
     before: int = 0  # bars, which repeat the first and last outputs
     after: int = 0
 
@@ -155,22 +164,22 @@ class Axis(NamedTuple):
     @property
     def interpolates_in_eighths(self) -> bool:
         """Whether its table is plain linear interpolation at whole eighths of a sample, with the edge replicated."""
-        if self.edge != "replicate" or self.before or self.after or self.start * 8 % 1 or self.step * 8 % 1:
+        if self.edge != "replicate" or self.before or self.after or self.start * 8 % 1 or self.ratio * 8 % 1:
             return False
         if isinstance(self.filter, Area):  # The mean of a pair is the value half-way between them.
-            return self.step == 1 or (self.step == 2 and self.start % 1 == 0.5)
-        return isinstance(self.filter, Bilinear) and 0 < self.step <= 1
+            return self.ratio == 1 or (self.ratio == 2 and self.start % 1 == 0.5)
+        return isinstance(self.filter, Bilinear) and 0 < self.ratio <= 1
 
     def table(self) -> Table:
-        step = abs(self.step)
-        reach = self.filter.reach(step)
-        centres = self.start + self.step * np.arange(self.count)
+        ratio = abs(self.ratio)
+        reach = self.filter.reach(ratio)
+        centres = self.start + self.ratio * np.arange(self.count)
         first = np.floor(centres + (1 + _TIE - reach))
         # Taps run down the first axis until the end, which gives NumPy long rows to work on.
         taps = np.arange(math.ceil(2 * reach - _TIE), dtype=np.float32)[:, None]
-        # Area's overlaps shrink with the step, until float32 distances are too coarse for them.
-        lead = first - centres if step <= 1 / 8 else (first - centres).astype(np.float32)
-        weights = self.filter.weigh(np.abs(lead + taps), step).astype(np.float32, copy=False)
+        # Area's overlaps shrink with the ratio, until float32 distances are too coarse for them.
+        lead = first - centres if ratio <= 1 / 8 else (first - centres).astype(np.float32)
+        weights = self.filter.weigh(np.abs(lead + taps), ratio).astype(np.float32, copy=False)
         # At whole ratios an outer tap may vanish for every output. An unchanged axis becomes a single tap.
         while np.abs(weights[-1]).max() < _NEGLIGIBLE:
             weights = weights[:-1]
@@ -185,7 +194,8 @@ class Axis(NamedTuple):
 
     def _fold_edges(self, weights: Floats, first: NDArray[np.int32]) -> tuple[Floats, NDArray[np.int32]]:
         """Moves the weight of taps outside the source to where `edge` says they read."""
-        size, taps = self.size, min(len(weights), self.size)
+        size = self.size
+        taps = min(len(weights), size)
         outputs = np.flatnonzero((first < 0) | (first > size - len(weights)))
         if not len(outputs):
             return weights, first

@@ -80,11 +80,11 @@ class Span(NamedTuple):
         ratio = self.length / self.extent
         position = (self.extent - target.site if self.reverse else target.site) * ratio
         start = (self.start - first * source.factor + position - source.site) / source.factor
-        step = ratio * target.factor / source.factor * (-1 if self.reverse else 1)
+        sample_ratio = ratio * target.factor / source.factor * (-1 if self.reverse else 1)
         before = self.offset // target.factor
         count = ceil_div(self.extent, target.factor)
         after = ceil_div(self.size, target.factor) - before - count
-        return first, Axis(chosen, edge, last - first, count, start, step, before, after)
+        return first, Axis(chosen, edge, last - first, count, start, sample_ratio, before, after)
 
 
 class Placement(NamedTuple):
@@ -125,7 +125,9 @@ class Framing(NamedTuple):
         zooms = box[0] / shown[0], box[1] / shown[1]
         spans = []
         for i in 0, 1:
-            start, length, size, offset, extent = starts[i], lengths[i], box[i], 0, box[i]
+            start, length = starts[i], lengths[i]
+            size = extent = box[i]
+            offset = 0
             if self.fit == "crop" and self.width and self.height and zooms[i] < zooms[1 - i] * (1 - 1e-12):
                 length *= zooms[i] / zooms[1 - i]
                 start += (lengths[i] - length) / 2

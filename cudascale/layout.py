@@ -10,14 +10,15 @@ _ROW_ALIGNMENT = 64  # bytes; it suits the vector loads of both executors
 
 
 class Samples(NamedTuple):
-    """One component. Its sample (x, y) of item n is `offset + x * step + y * pitch + n * stride` bytes into `buffer`.
+    """Where one component lies in `buffer`.
 
-    All are multiples of the sample size, and any may be zero or negative.
+    Sample (x, y) of item n is at byte `offset + x * pixel_stride + y * pitch + n * stride`. All are multiples of the
+    sample size, and any may be zero or negative.
     """
 
     buffer: int
     offset: int
-    step: int
+    pixel_stride: int
     pitch: int
     stride: int
 
@@ -57,7 +58,7 @@ def group_planes(layout: Layout, components: Sequence[int], pixel_format: PixelF
     for samples, member in sorted((layout.components[index], member) for member, index in enumerate(components)):
         if planes and samples._replace(offset=0) == (last := planes[-1]).samples._replace(offset=0):
             channel = (samples.offset - last.samples.offset) // size
-            if last.channels[-1] < channel < samples.step // size <= 4:
+            if last.channels[-1] < channel < samples.pixel_stride // size <= 4:
                 planes[-1] = Plane(last.samples, (*last.members, member), (*last.channels, channel))
                 continue
         planes.append(Plane(samples, (member,), (0,)))

@@ -51,7 +51,8 @@ def _plan_frame(spec: ScaleSpec, source: Operand, axes: Axes, picture: PictureIn
 
 
 def _plan_array(spec: ScaleSpec, source: Operand, axes: Axes, out: Operand | None) -> CallPlan:
-    sample, channels = source.metas[0].sample, axes.c.length
+    sample = source.metas[0].sample
+    channels = axes.c.length
     size = spec.framing.place(axes.w.length, axes.h.length, spec.crop, (1, 1)).size
     target = _target(spec, source, out, None, [axes.shape(*size)], sample)
     background = spec.conversion.background or (0.0,)

@@ -198,11 +198,14 @@ def _split(
     groups: list[tuple[list[int], set[object]]] = []
     for index, component in enumerate(target.components):
         grid = target.factors(index)
-        members, planes = [index], {(grid, "read", source.components[i].plane) for i in reads([index])}
+        members = [index]
+        planes: set[object] = {(grid, "read", source.components[i].plane) for i in reads([index])}
         planes.add((grid, "write", component.plane))
         for other in [group for group in groups if group[1] & planes]:
             groups.remove(other)
-            members, planes = other[0] + members, other[1] | planes  # type: ignore[assignment]
+            other_members, other_planes = other
+            members += other_members
+            planes |= other_planes
         groups.append((sorted(members), set(planes)))
     for members, _ in sorted(groups, key=lambda group: group[0]):
         by_grid: dict[tuple[int, int], list[int]] = {}

@@ -108,7 +108,8 @@ class Runner:
 
     def _run_staged(self, call: BoundCall, stream: object) -> None:
         """Sends the data to the device that was asked for, a bounded part of a batch at a time, and fetches it back."""
-        source, result, batch = call.source, call.result, call.plan.batch
+        source, result = call.source, call.result
+        batch = call.plan.batch
         device = devices.resolve(self.spec.device)  # "cuda" is whichever GPU is current now.
         if not planes_of(source) or not planes_of(result):
             raise InvalidValueError(f"a view without planes cannot be sent to {device}; scale it where it is")

@@ -35,7 +35,7 @@ def tabulate(function: Function, top: float = LUT_HIGH) -> NDArray[np.float32]:
 
 
 class Affine(NamedTuple):
-    """v = matrix[:, :SLOTS] @ v + matrix[:, SLOTS]. Zero entries are skipped, so that they spread no NaN."""
+    """An affine map: v = matrix[:, :SLOTS] @ v + matrix[:, SLOTS]. Zeros are skipped, so that they spread no NaN."""
 
     matrix: Values
 
@@ -62,7 +62,7 @@ class Affine(NamedTuple):
 
 
 class Snap(NamedTuple):
-    """v = (v + magic) - magic on every slot.
+    """A rounding step: v = (v + magic) - magic on every slot.
 
     This rounds away the last bits of the filter's error, so that a flat picture enters `Affine` exactly flat and
     cannot straddle a rounding boundary.
@@ -72,7 +72,7 @@ class Snap(NamedTuple):
 
 
 class Curve(NamedTuple):
-    """v = f(min(v, top)) on `slots`. A negative v gives -f(-v) when `mirrored`, and f(0) otherwise."""
+    """A transfer curve: v = f(min(v, top)) on `slots`. A negative v gives -f(-v) if `mirrored`, or else f(0)."""
 
     slots: tuple[int, ...]
     function: Function

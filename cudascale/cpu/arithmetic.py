@@ -76,7 +76,9 @@ class Arithmetic:
             elif terms or offset or dither:
                 sources = {self._tile(slot): gain for slot, gain in terms.items()}
                 self._results[index] = self._combine(sources, tables.bias(offset, dither))
-        self._tiles, self._results, self._unfiltered = self._results, {}, {}
+        self._tiles = self._results
+        self._results = {}
+        self._unfiltered = {}
 
     def _level(self, weights: Sequence[float] | None) -> int:
         """A spare tile that holds the weighted sum of the colour, or without weights its largest part."""

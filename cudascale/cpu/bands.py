@@ -38,7 +38,7 @@ class Bands:
         inputs = [read for one in passes for read in one.inputs]
         strips = min(ceil_div(read.y.outputs, LANES) for read in inputs)
         self.count = min(strips, 1 + sum(4 * width * height for width, height in sizes) // _BAND_BYTES)
-        self.order = range(self.count)[:: -1 if inputs[0].y.step < 0 else 1]
+        self.order = range(self.count)[:: -1 if inputs[0].y.ratio < 0 else 1]
         self.surface = Surface(pixel_format, Layout(1, ()), may_hold_nan=may_hold_nan, folds=folds)
         ends: dict[int, list[np.ndarray]] = {}
         for read in inputs:
@@ -55,9 +55,8 @@ class Bands:
             windows = () if self.surface.is_folded(component) else self.windows.get(height, ())
             held = max((bottom - top for top, bottom in windows), default=1)
             rows = min(1 << (held - 1).bit_length(), height)
-            pitch = (
-                ceil_div(width, LANES) | 1
-            ) * VECTOR_BYTES  # an odd number of lines, so that rows use all cache sets
+            # An odd number of cache lines, so that rows use all of the cache's sets.
+            pitch = (ceil_div(width, LANES) | 1) * VECTOR_BYTES
             components.append(Samples(0, self.end, 4, pitch, 0))
             rings.append(NO_RING if rows == height else rows - 1)
             self.end += rows * pitch

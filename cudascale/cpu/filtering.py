@@ -87,7 +87,9 @@ def filter_down(
     which is all that gathers prefetch.
     A `Fold` has `levels` for one or two `factors`; the second is the alpha plane that `locate` found.
     """
-    size, stored, parts = SAMPLE_BYTES[sample], stored_type(sample), block // LANES
+    size = SAMPLE_BYTES[sample]
+    stored = stored_type(sample)
+    parts = block // LANES
 
     @operation(types.void)
     def sum_block(b: Builder, *values: ir.Value) -> None:
@@ -227,7 +229,8 @@ def filter_row(sample: str, step: int, block: int) -> Callable[..., None]:
     stored = stored_type(sample)
     # A power of two, because LLVM loads any other number of samples piecemeal.
     window = ir.VectorType(stored.element, LANES << (step * block - 1).bit_length())
-    advance, size = LANES * step * block * SAMPLE_BYTES[sample], SAMPLE_BYTES[sample]
+    size = SAMPLE_BYTES[sample]
+    advance = LANES * step * block * size
     reach = 3 * advance + window.count * size
 
     @operation(vectors.quad)

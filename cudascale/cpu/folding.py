@@ -26,7 +26,7 @@ class Folded(NamedTuple):
 def fold(first: Stage, following: Sequence[Pass], source: Surface) -> Folded:
     reads = [read for one in following for read in one.inputs]
     # A fold is redone for every tap, so it pays only where rows are shrunk. `filter_row` cannot apply one at all.
-    held = {i for read in reads if abs(read.y.step) <= 1 or sources.is_regular(read) for i in read.components}
+    held = {i for read in reads if abs(read.y.ratio) <= 1 or sources.is_regular(read) for i in read.components}
     folds = tuple(
         each for one in first.passes for each in _folds(first, one, source) if held.isdisjoint(each.plane.members)
     )
@@ -49,12 +49,12 @@ def _folds(stage: Stage, one: Pass, source: Surface) -> Iterator[Fold]:
         members = tuple(components[member] for member in plane.members)
         plane = plane._replace(members=members)
         own = levels[members[0]]
-        is_dense = plane.samples.step == source.size
+        is_dense = plane.samples.pixel_stride == source.size
         if is_dense and not own.premultiplied:
             yield Fold(source.format, plane, _in_lanes([[own]]))
         elif is_dense:
             alpha = source.layout.components[ALPHA]
-            if (alpha.step, alpha.pitch) == (plane.samples.step, plane.samples.pitch):
+            if (alpha.pixel_stride, alpha.pitch) == (plane.samples.pixel_stride, plane.samples.pitch):
                 yield Fold(source.format, plane, _in_lanes([[own, levels[ALPHA]]]), alpha_plane=alpha)
         elif len(members) == 4 and all(levels[member].premultiplied for member in COLOR):
             pixel = [[levels[member]] for member in members]

@@ -130,7 +130,7 @@ def _suits_direct_store(read: Input, components: Sequence[int], box: Box, target
     return (
         len(components) == 1
         and tables.table(read.x).weights.shape[1] <= filtering.LONG
-        and target.layout.components[components[0]].step == target.size
+        and target.layout.components[components[0]].pixel_stride == target.size
         and not (box.transposed or target.format.is_float)
     )
 
@@ -143,7 +143,7 @@ def _add_store(
     code: Code, plane: Plane, tiles: list[int], target: Surface, component: int, box: Box, in_rows: bool
 ) -> None:
     picture, sample = moved(plane.samples, *box.corner), target.format.sample
-    step, pitch = (picture.pitch, picture.step) if box.transposed else (picture.step, picture.pitch)
+    step, pitch = (picture.pitch, picture.pixel_stride) if box.transposed else (picture.pixel_stride, picture.pitch)
     coding = _coding(target) | {"ring": target.rings[component]}
     if not target.is_compact(component):
         tile = tiles[plane.members[0]]
@@ -152,7 +152,7 @@ def _add_store(
         )
         return
     by_channel = {channel: tiles[member] for channel, member in zip(plane.channels, plane.members)}
-    pixel = tuple(map(by_channel.get, range(picture.step // target.size)))
+    pixel = tuple(map(by_channel.get, range(picture.pixel_stride // target.size)))
     order, owned = tables.interleaving(pixel, target.size)
     if in_rows or box.transposed:
         store = storing.store_rows(sample, len(pixel))

@@ -18,7 +18,7 @@ _FINEST = 1.5 * 2**4  # the magic, for a peak of 1, of the finest grid that stil
 
 
 class Mix(NamedTuple):
-    """Slot `i` is filtered across from `gains[i] @ components`, and `steps` then stand in for the pass's own."""
+    """An early matrix: slot `i` is filtered across from `gains[i] @ components`, and `steps` replace the pass's."""
 
     gains: np.ndarray
     magic: float
@@ -36,7 +36,7 @@ def plan_mix(inputs: Sequence[Input], steps: Sequence[Step], peak: int) -> Mix |
     gains = matrix[:, source.components]
     outputs, components = gains.shape
     # Mixing a source column costs about as much as filtering an output column.
-    if not gains.all() or abs(source.x.step) * outputs > components - outputs:
+    if not gains.all() or abs(source.x.ratio) * outputs > components - outputs:
         return None
     # A mix stays within the source's range, which the grid suits.
     sizes, rest = np.abs(gains).sum(axis=1), np.zeros_like(matrix)

@@ -141,7 +141,9 @@ def curve() -> Callable[..., None]:
     """
 
     def run(scratch: int, _picture: int, _y: int, _x: int, count: int, tile: int, table: int, floor: int) -> None:
-        values, pairs, size = scratch + tile, scratch + TILE_BYTES, count * VECTOR_BYTES
+        values = scratch + tile
+        pairs = scratch + TILE_BYTES
+        size = count * VECTOR_BYTES
         for i in range(0, size, VECTOR_BYTES):
             store(scratch + i, _knot_index(load(values + i), as_float(floor)))
         for i in range(0, size, VECTOR_BYTES):

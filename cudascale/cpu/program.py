@@ -182,7 +182,7 @@ def _work(one: Pass) -> int:
     """The samples that a pass reads and writes. Only those within reach of a tap count, since nearest skips most."""
 
     def reached(axis: Axis) -> int:
-        return min(axis.size, math.ceil(2 * axis.filter.reach(abs(axis.step)) * axis.count))
+        return min(axis.size, math.ceil(2 * axis.filter.reach(abs(axis.ratio)) * axis.count))
 
     reads = sum(reached(read.x) * reached(read.y) * len(read.components) for read in one.inputs)
     return reads + one.inputs[0].x.outputs * one.inputs[0].y.outputs * len(one.components)

@@ -45,11 +45,12 @@ def origins(one: Pass, source: Surface, target: Surface) -> list[Samples] | None
 
 def row_code(origins: Sequence[Samples], planes: Sequence[Plane], width: int, source: Surface, target: Surface) -> Code:
     """`origins` are in the order that the members of `planes` count in."""
-    code, size = Code(), source.size
+    code = Code()
+    size = source.size
     for run in (run for plane in planes for run in _runs(origins, plane, width, size)):
         for index, samples in enumerate(run.sources):
             code.add(locate(), samples, pitch=samples.pitch, index=index)
-        source_step, step = run.sources[0].step // size, run.target.step // size
+        source_step, step = run.sources[0].pixel_stride // size, run.target.pixel_stride // size
         is_compact = 0 < source_step <= 4 and 0 < step <= 4
         known_steps = (source_step, step) if is_compact else (0, 0)
         code.add(
@@ -72,12 +73,18 @@ class _Run(NamedTuple):
 
 
 def _runs(origins: Sequence[Samples], plane: Plane, width: int, size: int) -> list[_Run]:
-    sources, target = [origins[member] for member in plane.members], plane.samples
-    if len({samples.step for samples in sources}) > 1:
+    sources = [origins[member] for member in plane.members]
+    target = plane.samples
+    if len({samples.pixel_stride for samples in sources}) > 1:
         return [_Run([samples], [channel], target, width) for samples, channel in zip(sources, plane.channels)]
     in_order = [sources[0]._replace(offset=sources[0].offset + channel * size) for channel in plane.channels]
-    if sources == in_order and sources[0].step == target.step == len(sources) * size:  # It is one long channel.
-        return [_Run([sources[0]._replace(step=size)], [0], target._replace(step=size), width * len(sources))]
+    if sources == in_order and sources[0].pixel_stride == target.pixel_stride == len(sources) * size:
+        # Whole pixels keep their order, so a row is copied as one long channel.
+        return [
+            _Run(
+                [sources[0]._replace(pixel_stride=size)], [0], target._replace(pixel_stride=size), width * len(sources)
+            )
+        ]
     return [_Run(sources, plane.channels, target, width)]
 
 
@@ -133,7 +140,8 @@ def repack(size: int, owned: int, known_source_step: int, known_step: int) -> Ca
         pitch: int, width: int, source_step: int, step: int, mask: int, down: int, up: int,
     ) -> None:  # fmt: skip
         # A block that took in the last pixel would read the gap after it.
-        target, stop = picture + y * pitch, width - 1 if known_step and width > block else 0
+        target = picture + y * pitch
+        stop = width - 1 if known_step and width > block else 0
         for x in range(0, stop, block):
             move_block(scratch, target, least(x, stop - block), mask, down, up)
         move_pixels(scratch, target, stop, width, source_step, step, mask, down, up)

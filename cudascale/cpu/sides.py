@@ -44,8 +44,8 @@ class Surface(NamedTuple):
 
     def is_compact(self, component: int) -> bool:
         """Whether its samples run forwards, close enough together to be moved as vectors."""
-        return 0 < self.layout.components[component].step <= 4 * self.size
+        return 0 < self.layout.components[component].pixel_stride <= 4 * self.size
 
 
 def moved(samples: Samples, column: int, row: int = 0) -> Samples:
-    return samples._replace(offset=samples.offset + column * samples.step + row * samples.pitch)
+    return samples._replace(offset=samples.offset + column * samples.pixel_stride + row * samples.pitch)

@@ -45,9 +45,9 @@ def row_fills(tile: Code, read: Input, source: Surface) -> dict[int, Fill]:
         picture = moved(source.layout.components[component], read.left)
         fills[component] = partial(
             tile.add,
-            filtering.filter_row(source.format.sample, picture.step // source.size, 1 if shares is None else 2),
+            filtering.filter_row(source.format.sample, picture.pixel_stride // source.size, 1 if shares is None else 2),
             picture,
-            length=(read.x.size - 1) * picture.step + source.size,
+            length=(read.x.size - 1) * picture.pixel_stride + source.size,
             shares=0 if shares is None else shares,
             **_downwards(read, picture, source.format, source.rings[component], tables.table(read.y)),
         )
@@ -60,12 +60,13 @@ def strip_fills(
     """Also returns where in scratch the transposed strip ends, given that it starts at `columns`."""
     taps = tables.table(read.x).weights.shape[1]
     # Gathering is slow, but pays where single taps skip most columns.
-    is_picked = taps == 1 and abs(read.x.step) > 3
+    is_picked = taps == 1 and abs(read.x.ratio) > 3
     # Loads are the limit. A tap of four outputs takes eight, or five if they share a window.
     is_shared = not source.may_hold_nan and taps <= filtering.LONG and 5 * tables.span(read.x, 4) < 8 * taps
     weights, offsets = tables.in_quads(read.x, is_shared, is_picked)
     across = partial(add, is_shared, taps > filtering.LONG, weights=weights, offsets=offsets, taps=weights.shape[1])
-    width, starts = read.x.outputs if is_picked else read.x.size, dict[int, int]()
+    width = read.x.outputs if is_picked else read.x.size
+    starts: dict[int, int] = {}
     for plane, fold in _planes(read, source):
         _add_filter_down(strip, read, plane, fold, source, is_picked, columns)
         for component in plane.members:
@@ -90,27 +91,30 @@ def _planes(read: Input, source: Surface) -> Iterator[tuple[Plane, Fold | None]]
 def _add_filter_down(
     strip: Code, read: Input, plane: Plane, fold: Fold | None, source: Surface, is_picked: bool, columns: int
 ) -> None:
-    picture, width, down = moved(plane.samples, read.left), read.x.size, down_table(read, source)
+    picture = moved(plane.samples, read.left)
+    width = read.x.size
+    down = down_table(read, source)
     pixel_format, ring = (fold.format, NO_RING) if fold else (source.format, source.rings[plane.members[0]])
     if fold and fold.alpha_plane:
         strip.add(locate(), moved(fold.alpha_plane, read.left), pitch=0, index=0)
     size = SAMPLE_BYTES[pixel_format.sample]
-    step = picture.step // size
+    step = picture.pixel_stride // size
     positions: np.ndarray | int = 0
     if is_gathered := is_picked or abs(step) > 4 or abs(step) * (width - 1) < LANES - 1:
         starts = tuple(channel * size for channel in plane.channels)
-        positions, places = tables.gathered(read.x, is_picked, picture.step, starts)
+        positions, places = tables.gathered(read.x, is_picked, picture.pixel_stride, starts)
     else:
         places = tables.side_by_side(width, step, plane.channels)
         picture = moved(picture, width - 1 if step < 0 else 0)  # A mirrored view is read from its lowest address.
-    rows, is_long = down.weights.ndim - 1, down.weights.shape[1] > filtering.LONG
+    rows = down.weights.ndim - 1
+    is_long = down.weights.shape[1] > filtering.LONG
     block = LANES if is_gathered else _block(len(places), rows)
     folding = (len(fold.levels), fold.alpha_channel) if fold else (0, None)
     strip.add(
         filtering.filter_down(pixel_format.sample, block, rows, is_gathered, is_long, *folding),
         picture,
         height=read.y.outputs, samples=len(places), positions=positions, columns=columns, places=places,
-        next_strip=round(LANES * read.y.step) * picture.pitch, levels=fold.levels if fold else 0,
+        next_strip=round(LANES * read.y.ratio) * picture.pitch, levels=fold.levels if fold else 0,
         **_downwards(read, picture, pixel_format, ring, down),
     )  # fmt: skip
 

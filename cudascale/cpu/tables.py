@@ -55,7 +55,7 @@ def table(axis: Axis) -> Table:
 
 def span(axis: Axis, group: int) -> int:
     """At most how many samples the windows of `group` neighbouring outputs cover."""
-    return table(axis).weights.shape[1] + math.ceil((group - 1) * abs(axis.step))
+    return table(axis).weights.shape[1] + math.ceil((group - 1) * abs(axis.ratio))
 
 
 @_shared
@@ -88,7 +88,7 @@ def in_quads(axis: Axis, is_shared: bool, is_picked: bool) -> Table:
 
 def is_unchanged(axis: Axis) -> bool:
     """Whether each output is the source sample of the same number."""
-    if axis.step != 1 or axis.outputs != axis.size:
+    if axis.ratio != 1 or axis.outputs != axis.size:
         return False
     weights, offsets = table(axis)
     return weights.shape[1] == 1 and np.array_equal(offsets, np.arange(axis.size))
@@ -97,7 +97,7 @@ def is_unchanged(axis: Axis) -> bool:
 @_shared
 def halving(axis: Axis) -> NDArray[np.float32] | None:
     """If each output `i` reads only samples `2i` and `2i + 1`, their weights as [vector][2][lane]."""
-    if axis.step != 2 or axis.outputs != (axis.size + 1) // 2 or table(axis).weights.shape[1] != 2:
+    if axis.ratio != 2 or axis.outputs != (axis.size + 1) // 2 or table(axis).weights.shape[1] != 2:
         return None
     weights, offsets = table(axis)
     late = 2 * np.arange(axis.outputs) - offsets  # 1 where an odd size has pushed the last window back
@@ -142,7 +142,10 @@ class Dither(NamedTuple):
 
 
 class Bias(NamedTuple):
-    """What to add to vector `i` of the strip at row `y` is `(y & 15) * pitch + (i & 15) * 64` bytes into `values`."""
+    """An offset plus dither.
+
+    For vector `i` of the strip at row `y`, it is in `values` at byte `(y & 15) * pitch + (i & 15) * 64`.
+    """
 
     values: NDArray[np.float32] | int = 0
     pitch: int = 0

@@ -66,7 +66,8 @@ class Scratch:
 
     def __init__(self, size: int) -> None:
         self._memory = tables.aligned(size)
-        self.size, self.address = size, self._memory.ctypes.data
+        self.size = size
+        self.address = self._memory.ctypes.data
 
 
 def scratch(size: int) -> Scratch:

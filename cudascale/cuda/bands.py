@@ -24,18 +24,10 @@ class Band(NamedTuple):
     overlap_k_steps: int = 0  # the most that neighbouring tiles have in common
     reversed: bool = False  # whether windows count rows from the bottom up
 
-    @property
-    def steps(self) -> int:
-        return self.k_steps
-
-    @property
-    def shared_steps(self) -> int:
-        return self.overlap_k_steps
-
 
 def make_band(axis: Axis, table: Table, vertical: bool) -> Band:
     taps = table.weights.shape[1]
-    descending = axis.step < 0
+    descending = axis.ratio < 0
     # Counted from the far end, a mirrored axis advances like any other.
     offsets = axis.size - taps - table.offsets if descending else table.offsets
     tiles = np.arange(0, len(offsets), 16)
@@ -61,7 +53,7 @@ def make_band(axis: Axis, table: Table, vertical: bool) -> Band:
         k_steps = (int((high - start).max()) + 15) // 16
         overlap = 0
         end[:] = start + 16 * k_steps
-    operand[:] = _equal_tiles(table.weights, offsets, start, axis.step * (1 if vertical else 4)) * k_steps
+    operand[:] = _equal_tiles(table.weights, offsets, start, axis.ratio * (1 if vertical else 4)) * k_steps
     return Band(windows, k_steps, overlap, vertical and descending)
 
 

@@ -8,9 +8,9 @@ from cudascale.arrays import span
 from cudascale.cuda import tables
 from cudascale.cuda.choice import LaunchPlan, Memory
 from cudascale.cuda.params import sized_structs
-from cudascale.cuda.tiling import ceil_div
 from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES
+from cudascale.integers import ceil_div
 from cudascale.layout import Plane
 from cudascale.plan import Input
 
@@ -72,14 +72,14 @@ class ParamBlock:
             self._fill_input(source.read, source.memory, route.target, input_record, textured=general)
             for plane in source.memory.planes:
                 samples = plane.samples
-                self.strides |= samples.pitch | samples.stride | source.read.left * samples.step
+                self.strides |= samples.pitch | samples.stride | source.read.left * samples.pixel_stride
                 if not general:
-                    self.misalignment |= 4 * math.gcd(samples.step, 4) - 1
+                    self.misalignment |= 4 * math.gcd(samples.pixel_stride, 4) - 1
         if route.side:
             self._fill_input(route.side.read, route.side.memory, route.target, record.inputs[-1], textured=False)
         for index, plane in enumerate(route.target.planes):
             samples = plane.samples
-            record.target[index] = samples.step, samples.pitch, samples.stride
+            record.target[index] = samples.pixel_stride, samples.pitch, samples.stride
             self.writes.append(Address(self._word(record.inputs[0].params.dst) + index, samples.buffer, samples.offset))
         for index, output in enumerate(one.outputs):
             record.low[index] = output.low
@@ -113,7 +113,7 @@ class ParamBlock:
         params.src_storage_max = source.format.storage_max
         for index, plane in enumerate(memory.planes):
             samples = plane.samples
-            record.planes[index].strides = samples.step, samples.pitch, samples.stride
+            record.planes[index].strides = samples.pixel_stride, samples.pitch, samples.stride
             data = self._word(record.planes[index])  # texture_base follows it
             self.reads.append(Address(data, samples.buffer, samples.offset))
             if textured:
@@ -124,7 +124,7 @@ class ParamBlock:
     def _extent(self, plane: Plane, component: int) -> tuple[int, int]:
         picture = self._plan.stage.source
         samples = plane.samples
-        strides = [samples.step, samples.pitch, samples.stride]
+        strides = [samples.pixel_stride, samples.pitch, samples.stride]
         lengths = (*picture.format.component_size(component, picture.width, picture.height), self._plan.batch)
         low, high = span(lengths, strides, (plane.channels[-1] + 1) * SAMPLE_BYTES[picture.format.sample])
         return samples.offset + low, samples.offset + high

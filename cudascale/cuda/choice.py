@@ -84,8 +84,6 @@ class LaunchPlan:
     ) -> None:
         """With `any_ratio`, the precision also suits other tables than the plan's own."""
         stage, feeds = fuse(plan)
-        if (inputs := max(len(one.inputs) for one in stage.passes)) > 2:
-            raise NotImplementedError(f"the CUDA kernels filter at most two inputs in a pass, not {inputs}")
         self.stage = stage
         self.batch = source.batch
         self.limits = limits
@@ -111,13 +109,10 @@ class LaunchPlan:
         self.tiling = self._choose_tiling(footprint)
         self.variant, self.type_indices = self._choose_variant()
 
-    def settle(self, *, step: float, steps: int, shared_steps: int) -> None:
-        self.retile(Footprint(step, steps, shared_steps))
-
     def _count_terms(self, memories: Sequence[Sequence[Memory]], any_ratio: bool) -> int:
         """The 16-bit terms of a tensor-core product, or 0 if the stage needs the general kernel."""
         stage = self.stage
-        steepest = max(abs(axis.step) for one in stage.passes for read in one.inputs for axis in (read.x, read.y))
+        steepest = max(abs(axis.ratio) for one in stage.passes for read in one.inputs for axis in (read.x, read.y))
         addressable = all(memory.channel_count for each in memories for memory in each)
         if not (self.limits.tensor_cores and addressable and steepest <= tiling.MAX_TENSOR_CORE_RATIO):
             return 0
@@ -217,7 +212,7 @@ Choice = LaunchPlan
 def _footprint(source: FilteredInput) -> Footprint:
     assert source.x.band
     assert source.y.band
-    return Footprint(abs(source.read.x.step), source.x.band.k_steps, source.y.band.overlap_k_steps)
+    return Footprint(abs(source.read.x.ratio), source.x.band.k_steps, source.y.band.overlap_k_steps)
 
 
 def _pass_type(route: Route, tiled: PassTiling, tensor_cores: bool) -> str:

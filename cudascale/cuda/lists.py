@@ -14,7 +14,7 @@ import numpy as np
 from cudascale import arrays, geometry
 from cudascale.arrays import CUPY, LIBRARIES, TORCH, Array, ArrayLibrary, Meta
 from cudascale.cuda.ragged import Items, RaggedProgram
-from cudascale.cuda.tiling import MAX_BANDED_STEP
+from cudascale.cuda.tiling import MAX_TENSOR_CORE_RATIO
 from cudascale.formats import SAMPLE_BYTES
 from cudascale.layout import Layout
 from cudascale.operands import Axes, Extent, Operand
@@ -80,7 +80,7 @@ def bind_list(spec: TensorSpec, sources: Sequence[Array], crops: np.ndarray, out
     crop_width = np.minimum(crop_width, width - left)
     crop_height = np.minimum(crop_height, height - top)
     assert spec.width and spec.height
-    if max(crop_width.max(), crop_height.max()) > MAX_BANDED_STEP * min(spec.width, spec.height):
+    if max(crop_width.max(), crop_height.max()) > MAX_TENSOR_CORE_RATIO * min(spec.width, spec.height):
         return None
     out_address, out_key = arrays.probe(out)
     spans = arrays.span(list(columns.lengths.values()), list(columns.strides.values()), SAMPLE_BYTES[first.sample])

@@ -18,11 +18,14 @@ from cudascale.cuda.choice import Choice
 from cudascale.cuda.params import INPUT, Input
 from cudascale.cuda.program import Launch
 from cudascale.cuda.tables import AxisTables
+from cudascale.cuda.tiling import Footprint
 from cudascale.devices import load_cupy
 from cudascale.layout import Layout
 from cudascale.plan import Plan
 
 _TABLE_BYTES = 64 << 20
+# The columns of `_TableCache.demands`. The first three are a `Footprint`, and the last is how far `fit` moves the crop.
+_RATIO, _K_STEPS, _OVERLAP_K_STEPS, _MOVE = range(4)
 
 
 class Items(NamedTuple):
@@ -51,19 +54,22 @@ class _TableCache:
         self.places: dict[Hashable, int] = {}
         self.tables: list[AxisTables] = []
         self.fields = np.empty((0, INPUT.itemsize // 8), np.uint64)
-        self.demands = np.empty((0, 4))  # step, steps, shared steps, and how far `fit` moves the crop
+        self.demands = np.empty((0, 4))
         self.nbytes = 0
 
     def find(self, keys: Sequence[Hashable], make: Callable[[int], tuple[AxisTables, int]]) -> np.ndarray:
-        if None in (places := list(map(self.places.get, keys))):
+        """The row of each key. `make` is given the index of an item whose key is new."""
+        places = list(map(self.places.get, keys))
+        if None in places:
             missing = {key: item for item, key in enumerate(keys) if key not in self.places}
             made, moves = zip(*map(make, missing.values()), strict=True)
             fields = np.array([_fields(each) for each in made])
             demands = [
-                (abs(each.axis.step), each.band.steps, each.band.shared_steps, move)
+                (abs(each.axis.ratio), each.band.k_steps, each.band.overlap_k_steps, move)
                 for each, move in zip(made, moves, strict=True)
             ]
-            self.fields, self.demands = np.concatenate([self.fields, fields]), np.concatenate([self.demands, demands])
+            self.fields = np.concatenate([self.fields, fields])
+            self.demands = np.concatenate([self.demands, demands])
             self.places |= {key: place for place, key in enumerate(missing, len(self.tables))}
             self.tables += made
             self.nbytes += sum(each.nbytes for each in made)
@@ -81,7 +87,7 @@ class RaggedProgram:
         )
         self._tables = _TableCache(), _TableCache()
         self._launches: dict[tuple[float, ...], tuple[Launch, np.ndarray]] = {}
-        self._spare: list[Any] = []
+        self._spare: list[Any] = []  # pinned memory for a call that is being captured
         self._lock = threading.Lock()
 
     def bind(self, items: Items) -> streams.Enqueue | None:
@@ -96,13 +102,15 @@ class RaggedProgram:
             x, y = (caches[i].find(items.keys[i], partial(self._make, items, i)) for i in (0, 1))
             if len(across.tables) + len(down.tables) > known:
                 runtime.finish_uploads(self._model.device)
-            step, steps, *_ = across.demands[x].max(axis=0).tolist()
-            launch, common = self._launch(math.ceil(4 * step) / 4, int(steps), int(down.demands[y, 2].max()))
+            widest = across.demands[x].max(axis=0).tolist()
+            ratio = math.ceil(4 * widest[_RATIO]) / 4  # Rounding up to quarters lets lists share a launch.
+            launch, common = self._launch(ratio, int(widest[_K_STEPS]), int(down.demands[y, _OVERLAP_K_STEPS].max()))
         if launch.choice.variant.kernel != "tensor-core":
             return None
+        # The three arrays set different fields of the struct and hold zeros elsewhere, so or-ing them joins them.
         inputs = ((across.fields[x] | down.fields[y])[:, None] | common).view(INPUT)[..., 0]
-        inputs["params"]["src_left"] = (items.origins[0] + across.demands[x, 3])[:, None]
-        inputs["params"]["src_top"] = (items.origins[1] + down.demands[y, 3])[:, None]
+        inputs["params"]["src_left"] = (items.origins[0] + across.demands[x, _MOVE])[:, None]
+        inputs["params"]["src_top"] = (items.origins[1] + down.demands[y, _MOVE])[:, None]
         for p, route in enumerate(self._model.routes):
             memory = route.sources[0].memory
             for index, plane in enumerate(memory.planes):
@@ -115,19 +123,22 @@ class RaggedProgram:
         read = items.plan(item).stages[-1].passes[0].inputs[0]
         return self._model.table_for(read, vertical), (read.left, read.top)[vertical] - items.origins[vertical][item]
 
-    def _launch(self, step: float, steps: int, shared_steps: int) -> tuple[Launch, np.ndarray]:
+    def _launch(self, ratio: float, k_steps: int, overlap_k_steps: int) -> tuple[Launch, np.ndarray]:
         """A launch with room for these demands, and each of its passes' inputs without the model's tables."""
-        if (found := self._launches.get((step, steps, shared_steps))) is None:
+        found = self._launches.get((ratio, k_steps, overlap_k_steps))
+        if found is None:
             choice = copy.copy(self._model)
-            choice.settle(step=step, steps=steps, shared_steps=shared_steps)
+            choice.retile(Footprint(ratio, k_steps, overlap_k_steps))
             launch = Launch(choice)
             pairs = zip(launch.block.struct.passes, (route.sources[0] for route in choice.routes), strict=True)
+            # Exclusive-or with the model's own table fields sets just those fields to zero.
             common = np.array([np.frombuffer(one.inputs[0], np.uint64) ^ _fields(own.x, own.y) for one, own in pairs])
-            found = self._launches[step, steps, shared_steps] = launch, common
+            found = self._launches[ratio, k_steps, overlap_k_steps] = launch, common
         return found
 
     def _run(self, launch: Launch, inputs: np.ndarray, target: int, stream: Any, capturing: bool) -> object:
-        cuda, choice = load_cupy().cuda, launch.choice
+        cuda = load_cupy().cuda
+        choice = launch.choice
         for p, out in enumerate(route.target for route in choice.routes):
             inputs["params"]["dst"][:, p, : len(out.planes)] = [target + plane.samples.offset for plane in out.planes]
         # Pinned memory cannot be allocated while a graph is being captured, so the warming call sets some aside.

@@ -118,7 +118,8 @@ class Texture:
 
     def __init__(self, device: int, base: int, texels: int, sample_bytes: int) -> None:
         cupy = load_cupy()
-        runtime, texture, size = cupy.cuda.runtime, cupy.cuda.texture, texels * sample_bytes
+        runtime, texture = cupy.cuda.runtime, cupy.cuda.texture
+        size = texels * sample_bytes
         memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(base, size, None, device), 0)
         resource = texture.ResourceDescriptor(
             runtime.cudaResourceTypeLinear,
@@ -130,7 +131,8 @@ class Texture:
             filterMode=runtime.cudaFilterModePoint, readMode=runtime.cudaReadModeElementType
         )
         handle = texture.TextureObject(resource, sampling)
-        self.base, self.handle = base, int(handle.ptr)
+        self.base = base
+        self.handle = int(handle.ptr)
         _retire_after(self, device, handle)
 
 

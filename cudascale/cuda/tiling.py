@@ -13,12 +13,12 @@ import numpy as np
 
 from cudascale.cuda import tuning
 from cudascale.formats import PixelFormat
+from cudascale.integers import ceil_div
 from cudascale.plan import Pass
 from cudascale.steps import SLOTS, Affine, Snap
 
 # Past this many source samples between outputs, no GPU has shared memory for one warp's rows.
 MAX_TENSOR_CORE_RATIO = 200
-MAX_BANDED_STEP = MAX_TENSOR_CORE_RATIO
 
 # The hardware and the kernels fix these.
 WARP_THREADS = 32
@@ -141,10 +141,6 @@ class Tiling(NamedTuple):
     tensor_cores: bool = False
 
 
-def ceil_div(dividend: int, divisor: int) -> int:
-    return -(-dividend // divisor)
-
-
 def terms_needed(
     source: PixelFormat, target: PixelFormat, passes: Sequence[Pass], has_source_steps: bool, any_ratio: bool
 ) -> int:
@@ -164,7 +160,7 @@ def _one_half_is_enough(source: PixelFormat, target: PixelFormat, one: Pass, any
     if not target.is_float:
         return bool(errors.max() < _MAX_CODE_ERROR)
     # Over four taps or more, the weights' errors largely cancel, leaving under half of the worst case.
-    averaged = not any_ratio and all(min(abs(read.x.step), abs(read.y.step)) >= 2 for read in one.inputs)
+    averaged = not any_ratio and all(min(abs(read.x.ratio), abs(read.y.ratio)) >= 2 for read in one.inputs)
     scales = [1 if math.isinf(output.high) else output.high - output.low for output in one.outputs]
     return bool((errors / scales).max() * (0.5 if averaged else 1) < _MAX_FLOAT_ERROR)
 
@@ -176,7 +172,7 @@ def tile_general(passes: Sequence[Pass], batch: int, limits: Limits) -> Tiling:
         first = one.inputs[0]
         # From a ratio of 4, each doubling halves the width and doubles the lanes that share an output. Those lanes
         # read neighbouring samples, so a warp's reads stay together at any ratio.
-        halvings = max(int(abs(first.x.step)).bit_length() - 2, 0)
+        halvings = max(int(abs(first.x.ratio)).bit_length() - 2, 0)
         width = max(_GENERAL_SIDE >> halvings, 1)
         rows = first.y.outputs * ceil_div(first.x.outputs, width) * batch
         height = min(max(rows // (tuning.GENERAL_BLOCKS_PER_SM * limits.processors), 1), _GENERAL_SIDE)

@@ -87,7 +87,7 @@ def channel_count(planes: Sequence[Plane], pixel_format: PixelFormat) -> int:
 
     It is 0 if they differ or run backwards, or if pixels or rows lie further apart than the tensor-core kernel counts.
     """
-    found = {plane.samples.step // SAMPLE_BYTES[pixel_format.sample] for plane in planes}
+    found = {plane.samples.pixel_stride // SAMPLE_BYTES[pixel_format.sample] for plane in planes}
     near = all(abs(plane.samples.pitch) < _MAX_PITCH for plane in planes)
     return found.pop() if near and len(found) == 1 and 1 <= min(found) <= 4 else 0
 
@@ -113,7 +113,7 @@ def components_type(planes: Sequence[Plane], channel_count: int, slots: Sequence
 
 def interpolated_type(side: Input, planes: Sequence[Plane], channel_count: int) -> str:
     """An `Interpolated` type of pixels.cuh."""
-    eighths = (round(8 * number) for axis in (side.x, side.y) for number in (axis.start, axis.step))
+    eighths = (round(8 * number) for axis in (side.x, side.y) for number in (axis.start, axis.ratio))
     return f"Interpolated<{components_type(planes, channel_count, side.components)}, {', '.join(map(str, eighths))}>"
 
 

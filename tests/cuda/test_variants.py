@@ -93,10 +93,10 @@ def test_the_header_lists_the_macros_that_python_defines(kernel, gpu):
 
 
 def test_a_pass_with_a_third_input_is_refused():
-    ((plan, source, target),) = Scaler(width=8)._job_for(CALLS["float"][0], None).parts
+    ((plan, source, target),) = Scaler(width=8)._runner.plan_for(CALLS["float"][0], None).parts
     (stage,) = plan.stages
     passes = tuple(one._replace(inputs=one.inputs * 3) for one in stage.passes)
-    with pytest.raises(NotImplementedError, match="at most two inputs in a pass, not 3"):
+    with pytest.raises(NotImplementedError, match="at most 2 inputs"):
         LaunchPlan(plan._replace(stages=(stage._replace(passes=passes),)), source, target, GPUS["sm_90"], 0)
 
 
@@ -133,9 +133,9 @@ def test_the_tables_of_a_side_are_the_interpolation_that_kernels_do(site):
         for axis in side.x, side.y:
             samples, (weights, offsets) = np.random.default_rng(0).random(axis.size), axis.table()
             tabled = [row @ samples[offset:][: len(row)] for row, offset in zip(weights, offsets, strict=True)]
-            places = (round(8 * axis.start) + round(8 * axis.step) * np.arange(axis.count)) / 8
+            places = (round(8 * axis.start) + round(8 * axis.ratio) * np.arange(axis.count)) / 8
             assert tabled == pytest.approx(np.interp(places, range(axis.size), samples))
-            assert axis.step != 1 or axis.start == 0
+            assert axis.ratio != 1 or axis.start == 0
 
 
 @pytest.mark.parametrize("gpu", ["sm_80", "sm_120"])

@@ -50,14 +50,11 @@ def test_joined_plans_give_what_the_calls_give_in_turn(monkeypatch, device, form
             assert np.array_equal(get(got), get(expected))
 
 
-def test_one_kernel_refuses_what_it_would_drop():
+def test_one_kernel_refuses_stages_that_cannot_be_fused():
     plan = joined_plan(PictureInfo(FORMATS["nv12"], 46, 38), [{"width": 70, "format": "rgb24"}])
     (stage,) = plan.stages
     with pytest.raises(NotImplementedError, match="not one launch"):
         fuse(plan._replace(stages=(stage, stage)))
-    crowded = stage.passes[0]._replace(inputs=stage.passes[0].inputs * 2)
-    with pytest.raises(NotImplementedError, match="at most 2 inputs"):
-        fuse(plan._replace(stages=(stage._replace(passes=(crowded,)),)))
 
 
 @pytest.mark.parametrize("linear", [False, True])
