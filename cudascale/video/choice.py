@@ -20,15 +20,22 @@ class Loss(NamedTuple):
     captions: bool
 
 
-class Choice(NamedTuple):
+class EncoderChoice(NamedTuple):
+    """An encoder and a pixel format for a stream, with what they would lose of it."""
+
     encoder: Encoder
     format: PixelFormat
     loss: Loss
 
+    @property
+    def size_multiple(self) -> tuple[int, int]:
+        """What the width and the height must divide by."""
+        return (1, 1) if self.encoder.takes_odd_sizes else self.format.subsampling
+
 
 def rank_choices(
     video: VideoInfo, container: Container, codec: str | None, format: str | None, keeps_hdr10: bool
-) -> list[Choice]:
+) -> list[EncoderChoice]:
     """The ways to encode a stream, best first: by what they lose, then the source's codec, then the most playable."""
     asked = formats.lookup(format) if format else None
     is_deep = (asked or video.format).depth > 8
@@ -42,12 +49,14 @@ def rank_choices(
         if chosen := _stored_like(asked, usable) if asked else _nearest_format(video, encoder, usable):
             loses_hdr10 = keeps_hdr10 and not (encoder.hdr10 or encoder.codec == video.codec)
             loses_captions = video.has_captions and not encoder.keeps_captions
-            choices.append(Choice(encoder, chosen, Loss(*_picture_loss(video, chosen), loses_hdr10, loses_captions)))
+            choices.append(
+                EncoderChoice(encoder, chosen, Loss(*_picture_loss(video, chosen), loses_hdr10, loses_captions))
+            )
     if not choices:
         subject = f"{codec} in {container.label} cannot" if codec else f"no codec for {container.label} can"
         raise FileError(f"{subject} take {format or "this video's colours"}; try --codec ffv1 in a .mkv file")
 
-    def cost(choice: Choice) -> Loss:
+    def cost(choice: EncoderChoice) -> Loss:
         loses_no_bits = choice.encoder.decodes_deeper and choice.encoder.codec == video.codec
         return choice.loss._replace(bits=0) if loses_no_bits else choice.loss
 
@@ -56,7 +65,7 @@ def rank_choices(
 
 def _usable_formats(encoder: Encoder, container: Container) -> list[PixelFormat]:
     usable = encoder.formats()
-    if encoder.has_side_alpha and not container.is_matroska:
+    if encoder.has_side_alpha and not container.holds_side_alpha:
         usable = [each for each in usable if not each.has_alpha]
     if container.pixel_formats and encoder.codec in container.video:
         usable = [each for each in usable if each.name in container.pixel_formats]

@@ -10,8 +10,9 @@ import av
 from cudascale import formats
 from cudascale.errors import InvalidValueError
 from cudascale.formats import PixelFormat
-from cudascale.video.options import CODEC_FAMILIES, PRESETS
+from cudascale.video.spec import CODEC_FAMILIES, PRESETS
 
+LOSSLESS_AUDIO_ENCODERS = ("alac", "flac", "pcm_s24le")
 _ANY_SITING = ("left", "center", "topleft", "top", "bottomleft", "bottom")
 _PRORES_PROFILES = {"apco": "proxy", "apcs": "lt", "apcn": "standard", "apch": "hq", "ap4h": "4444", "ap4x": "4444xq"}
 
@@ -30,7 +31,7 @@ class Quality(NamedTuple):
         return max(round(crf) if self.is_whole else crf, self.least)
 
 
-class Setup(NamedTuple):
+class StreamShape(NamedTuple):
     """What an encoder's settings may depend on."""
 
     width: int
@@ -52,7 +53,7 @@ class Encoder:
     options: dict[str, str] = field(default_factory=dict)
     parameters: str | None = None
     """The option that takes the library's own parameters."""
-    tune: Callable[[Setup], dict[str, str]] | None = None
+    tune: Callable[[StreamShape], dict[str, str]] | None = None
     """Gives the parameters, or else options, that depend on the stream."""
     has_own_threads: bool = False
     """Whether `tune` sets all its threads, so that FFmpeg must leave their number open."""
@@ -119,29 +120,29 @@ class Encoder:
         return list(dict.fromkeys(known))
 
 
-def _tune_x265(setup: Setup) -> dict[str, str]:
+def _tune_x265(stream: StreamShape) -> dict[str, str]:
     # Its banner names the thread count, which would make the segments' headers differ.
-    parameters = {"log-level": "none", "info": "0", "pools": str(setup.threads)}
-    if setup.width <= 48:  # Its vector code for the tree writes past the end of rows this short.
+    parameters = {"log-level": "none", "info": "0", "pools": str(stream.threads)}
+    if stream.width <= 48:  # Its vector code for the tree writes past the end of rows this short.
         parameters["cutree"] = "0"
     return parameters
 
 
-def _tune_svt_av1(setup: Setup) -> dict[str, str]:
-    return {"lp": str(min(setup.threads.bit_length(), 6))}
+def _tune_svt_av1(stream: StreamShape) -> dict[str, str]:
+    return {"lp": str(min(stream.threads.bit_length(), 6))}
 
 
-def _tune_prores(setup: Setup) -> dict[str, str]:
+def _tune_prores(stream: StreamShape) -> dict[str, str]:
     """The source's profile, if it suits the pixel format."""
-    is_444 = setup.format.subsampling == (1, 1)
-    same = _PRORES_PROFILES.get(setup.source_tag)
+    is_444 = stream.format.subsampling == (1, 1)
+    same = _PRORES_PROFILES.get(stream.source_tag)
     if same and same.startswith("4444") == is_444:
         return {"profile": same}
     return {"profile": "4444" if is_444 else "hq"}
 
 
-def _tune_ffv1(setup: Setup) -> dict[str, str]:
-    return {"level": "3"} if min(setup.width, setup.height) >= 16 and not setup.format.is_float else {}
+def _tune_ffv1(stream: StreamShape) -> dict[str, str]:
+    return {"level": "3"} if min(stream.width, stream.height) >= 16 and not stream.format.is_float else {}
 
 
 def _nvenc(software: Encoder, default: int, most: int, *extra_formats: str) -> Encoder:
@@ -356,3 +357,8 @@ def find_encoder(name: str) -> Encoder:
         return _like(relative, codec.name)
     has_bitrate = codec.lossy and not codec.intra_only
     return Encoder(codec.name, codec.canonical_name, can_join=False, has_bitrate=has_bitrate)
+
+
+def codec_of(encoder: str) -> str:
+    """The codec that any of FFmpeg's encoders writes, such as "opus" for "libopus"."""
+    return av.Codec(encoder, "w").canonical_name

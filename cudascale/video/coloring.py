@@ -2,7 +2,7 @@
 
 from cudascale import formats, recipe
 from cudascale.tags import Color
-from cudascale.video.choice import Choice
+from cudascale.video.choice import EncoderChoice
 from cudascale.video.containers import Container
 from cudascale.video.info import VideoInfo
 from cudascale.video.report import FileError
@@ -11,13 +11,18 @@ from cudascale.video.report import FileError
 _USUAL_PRIMARIES = ("bt709", "smpte170m", "bt470bg")
 
 
-def needs_tone_mapping(video: VideoInfo, choice: Choice, sdr: bool) -> bool:
+def needs_tone_mapping(video: VideoInfo, choice: EncoderChoice, sdr: bool) -> bool:
     """HDR that is cut down to 8 bits bands, and most players then show it as washed-out SDR."""
     return video.color.is_hdr and (sdr or choice.format.depth <= 8 < video.format.depth)
 
 
 def output_color(
-    video: VideoInfo, choice: Choice, container: Container, size: tuple[int, int], asked_format: str | None, sdr: bool
+    video: VideoInfo,
+    choice: EncoderChoice,
+    container: Container,
+    size: tuple[int, int],
+    asked_format: str | None,
+    sdr: bool,
 ) -> Color:
     target = choice.format
     source = video.color.assumed(video.format.family, video.width, video.height)
@@ -32,7 +37,7 @@ def output_color(
             range=_forced_range(choice, container, asked_format),
             chroma_location=_forced_siting(video, choice, container),
         )
-    result = recipe.result_color(recipe.Encoding(video.format, source), target, asked, False)
+    result = recipe.result_color(recipe.TaggedFormat(video.format, source), target, asked, False)
     if result.is_hdr and not is_tagged:
         raise FileError(
             f"{choice.encoder.codec} in {container.label} cannot be marked as HDR; add --sdr, or use --codec hevc"
@@ -47,15 +52,15 @@ def differs_from_untagged(color: Color, family: str, size: tuple[int, int]) -> b
     return has_other_tag or color.is_hdr or color.light(family)[1] not in _USUAL_PRIMARIES
 
 
-def _is_tagged(choice: Choice, container: Container) -> bool:
+def _is_tagged(choice: EncoderChoice, container: Container) -> bool:
     """Raw pictures are for another encoder, so they keep their samples, and the report gives their tags."""
     return choice.encoder.states_color or container.states_color or container.is_raw
 
 
-def _forced_range(choice: Choice, container: Container, asked_format: str | None) -> str | None:
+def _forced_range(choice: EncoderChoice, container: Container, asked_format: str | None) -> str | None:
     only = choice.encoder.range
     if only == "container's":
-        only = None if container.is_matroska or container.is_raw else "limited"
+        only = None if container.states_range or container.is_raw else "limited"
     if not formats.implies_full_range(asked_format or ""):
         return only
     if only == "limited":
@@ -66,10 +71,10 @@ def _forced_range(choice: Choice, container: Container, asked_format: str | None
     return "full"
 
 
-def _forced_siting(video: VideoInfo, choice: Choice, container: Container) -> str | None:
+def _forced_siting(video: VideoInfo, choice: EncoderChoice, container: Container) -> str | None:
     """Where the file cannot record the source's siting, chroma is moved to where players will assume it is."""
     encoder, subsampling = choice.encoder, choice.format.subsampling
     siting = video.color.name("chroma_location") or "left"
     in_bitstream = subsampling == (2, 2) and siting in encoder.sitings
-    in_container = encoder.range == "container's" and container.is_matroska
+    in_container = encoder.range == "container's" and container.states_siting
     return None if subsampling == (1, 1) or in_bitstream or in_container else encoder.usual_siting

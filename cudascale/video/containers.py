@@ -1,18 +1,36 @@
 """What each container can hold, where its muxer cannot be trusted to say."""
 
-import io
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from pathlib import Path
 
 import av
-from av.container import OutputContainer
 
 from cudascale import formats
 from cudascale.errors import InvalidValueError
-from cudascale.video import logs
+from cudascale.video.quicktime_tags import MOV_LANGUAGES, MOV_TAGS, MP4_TAGS
+
+
+@dataclass(frozen=True)
+class AudioStorage:
+    """How a container stores audio, which decides what a copy needs in order to play right."""
+
+    untimed: tuple[str, ...] = ()
+    """Beginnings of the names of codecs that it stores end to end, without timestamps, so that a gap would close up."""
+    starts_at_zero: bool = False
+    """It cannot say that the audio starts before or after the file does."""
+    hides_lead_in: bool = False
+    """It can hold packets before time zero, which prime the decoder and are not heard."""
+    ends_by_duration: bool = False
+    """Lossless audio ends where its last packet's duration says, whatever samples that packet is marked to skip."""
+    has_track_header: bool = True
+    """One header states the sample rate for the whole track. In a broadcast, each packet states its own."""
+    needs_named_channels: bool = False
+    """It refuses PCM whose channels are only counted, as they are in AVI and Matroska."""
+    holds_avi_codecs: bool = False
+    """It wraps any audio that AVI holds, such as WMA and ADPCM, though PyAV's templates refuse those."""
+
+    def keeps_gaps(self, codec: str) -> bool:
+        return not codec.startswith(self.untimed)
 
 
 @dataclass(frozen=True)
@@ -24,11 +42,11 @@ class Container:
     video: tuple[str, ...]
     """Codecs that players expect in it, the most widely playable first."""
     audio: tuple[str, ...] = ("aac", "libmp3lame", "mp2", "pcm_s16le")
-    """Encoders for sound that cannot be copied. A lossless one is for lossless sound only."""
-    text: str | None = None
+    """Encoders for audio that cannot be copied. A lossless one is for lossless audio only."""
+    subtitles: str | None = None
     """The encoder for text subtitles that cannot be copied."""
     only: tuple[str, ...] | None = None
-    """The sound and subtitle codecs that can be copied, for a muxer that takes anything."""
+    """The audio and subtitle codecs that can be copied, for a muxer that takes anything."""
     never: tuple[str, ...] = ()
     """Codecs that the muxer takes, but players do not, or only in a file that had them already."""
     other_video: tuple[str, ...] | None = None
@@ -51,63 +69,67 @@ class Container:
     """Whether it records the matrix, transfer curve and primaries."""
     states_field_order: bool = False
     states_pixel_shape: bool = False
+    states_range: bool = False
+    states_siting: bool = False
+    holds_side_data: bool = False
+    """Whether it records a stream's HDR10 metadata and display matrix."""
+    holds_side_alpha: bool = False
+    """Whether it keeps the transparency that travels beside the packets of VP8 and VP9."""
+    has_stereo_tag: bool = False
+    """Whether the tag `stereo_mode` sets a stream's stereo layout."""
+
+    audio_storage: AudioStorage = AudioStorage()
+    allows_equal_dts: bool = False
+    """Whether two packets of a track that is not video may have the same decoding time."""
+    overlaps_subtitles: bool = True
+    """Whether a subtitle may start before the last one has ended."""
+    holds_forced_flag: bool = True
+    holds_attachments: bool = False
+    """Whether it holds attached files, and so fonts and cover art of any kind."""
+    cover_codecs: tuple[str, ...] = ()
+    """Those in which it holds cover art as a stream."""
+
+    holds_chapters: bool = False
+    holds_timecode: bool = False
+    holds_xmp: bool = False
+    standard_tags: tuple[str, ...] = MP4_TAGS
+    """Those that the muxer knows by their names in lower case."""
+    sure_tags: tuple[str, ...] | None = ()
+    """The only ones that it is known to keep. None if it keeps any."""
+    language_codes: dict[str, str] = field(default_factory=dict)
+    """For languages that it knows only by their other code."""
+
+    file_flags: str = ""
+    """More `movflags` for a file that the muxer can go back in."""
+    pipe_flags: str = ""
+    """More `movflags` for a pipe."""
+    custom_tags_flag: str | None = None
+    """The one of `movflags` without which it drops tags that are not standard. It costs the cover art."""
+    alternative: str | None = ".mkv"
+    """The kind of file to suggest for a video codec that it cannot hold."""
 
     @property
     def is_raw(self) -> bool:
         return self.pixel_formats is not None
 
     @property
-    def is_quicktime(self) -> bool:
-        return self.muxer in ("mp4", "mov")
-
-    @property
-    def is_matroska(self) -> bool:
-        return self.muxer in ("matroska", "webm")
-
-    @property
     def has_global_header(self) -> bool:
         return bool(av.ContainerFormat(self.muxer, "w").flags & av.format.Flags.global_header.value)
 
-    def is_like(self, demuxer: str) -> bool:
+    def is_read_by(self, demuxer: str) -> bool:
         return self.muxer in demuxer.split(",")
 
-    def options(self, seekable: bool = True, custom_tags: bool = False) -> dict[str, str]:
-        if not self.is_quicktime:
+    def lists_video(self, codec: str) -> bool:
+        return codec in self.video + (self.other_video or ())
+
+    def options(self, is_pipe: bool, has_custom_tags: bool) -> dict[str, str]:
+        """For the muxer of a real output."""
+        flags = self.pipe_flags if is_pipe else self.file_flags
+        if has_custom_tags and self.custom_tags_flag:
+            flags += self.custom_tags_flag
+        if not flags:
             return dict(self.muxer_options)
-        flags = "+faststart" if seekable else "+frag_keyframe+empty_moov+delay_moov+default_base_moof"
-        if custom_tags:
-            flags += "+use_metadata_tags"
         return self.muxer_options | {"movflags": self.muxer_options["movflags"] + flags}
-
-    @contextmanager
-    def scratch(self) -> Iterator[OutputContainer]:
-        """A file in memory, to find out what the muxer makes of a stream."""
-        trial = av.open(io.BytesIO(), "w", self.muxer, None, self.muxer_options)
-        try:
-            yield trial
-        finally:
-            with suppress(av.FFmpegError):  # A file with no packets need not end well.
-                trial.close()
-
-    def refusal(self, add: Callable[[OutputContainer], object], sample: bytes = b"") -> str | None:
-        """Why the muxer will not take the stream that `add` adds; None if it will.
-
-        MP4 describes a track only at the end, and only if it has a packet, so a `sample` of one finds out more.
-        """
-        with self.scratch() as trial:
-            try:
-                add(trial)
-                if self.is_bare and [stream.type for stream in trial.streams] != ["video"]:
-                    return "it holds one video stream and nothing else"
-                trial.start_encoding()
-                if sample:
-                    packet = av.Packet(sample)
-                    packet.stream, packet.pts, packet.dts = trial.streams[0], 0, 0
-                    trial.mux_one(packet)
-                    trial.close()
-            except (av.FFmpegError, ValueError) as error:
-                return logs.reason(error)
-        return None
 
 
 _ANY_VIDEO = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
@@ -127,6 +149,9 @@ _Y4M_FORMATS = (
     *("yuv411p", "yuva444p"),
 )
 _MILLISECOND = Fraction(1, 1000)
+_QUICKTIME_AUDIO = AudioStorage(untimed=("pcm_", "adpcm_"), hides_lead_in=True, ends_by_duration=True)
+_UNTIMED_AUDIO = AudioStorage(untimed=("",), starts_at_zero=True)  # Every codec's name begins with "".
+_BROADCAST_AUDIO = AudioStorage(has_track_header=False)
 
 _MP4 = Container(
     "mp4",
@@ -140,6 +165,17 @@ _MP4 = Container(
     codec_tags={"hevc": "hvc1"},
     states_color=True,
     states_pixel_shape=True,
+    holds_side_data=True,
+    audio_storage=replace(_QUICKTIME_AUDIO, needs_named_channels=True),
+    overlaps_subtitles=False,
+    cover_codecs=("mjpeg", "png", "bmp"),
+    holds_chapters=True,
+    holds_timecode=True,
+    holds_xmp=True,
+    sure_tags=None,
+    file_flags="+faststart",
+    pipe_flags="+frag_keyframe+empty_moov+delay_moov+default_base_moof",
+    custom_tags_flag="+use_metadata_tags",
 )
 _MOV = replace(
     _MP4,
@@ -149,6 +185,12 @@ _MOV = replace(
     audio=("alac", "pcm_s24le", "aac"),
     never=(*_NOT_IN_QUICKTIME, "wmav1", "wmav2", "wmapro", "wavpack", "tta", "aac_latm"),
     states_field_order=True,
+    audio_storage=_QUICKTIME_AUDIO,
+    holds_forced_flag=False,
+    cover_codecs=(),
+    holds_xmp=False,
+    standard_tags=MOV_TAGS,
+    language_codes=MOV_LANGUAGES,
 )
 _MATROSKA = Container(
     "matroska",
@@ -160,8 +202,31 @@ _MATROSKA = Container(
     tick=_MILLISECOND,
     states_color=True,
     states_field_order=True,
+    states_range=True,
+    states_siting=True,
+    holds_side_data=True,
+    holds_side_alpha=True,
+    has_stereo_tag=True,
+    audio_storage=AudioStorage(hides_lead_in=True, holds_avi_codecs=True),
+    allows_equal_dts=True,
+    holds_attachments=True,
+    holds_chapters=True,
+    holds_timecode=True,
+    sure_tags=None,
+    alternative=None,
 )
-_WEBM = Container("webm", "WebM", ("vp9", "av1"), ("libopus",), "webvtt", tick=_MILLISECOND, states_color=True)
+_WEBM = replace(
+    _MATROSKA,
+    muxer="webm",
+    label="WebM",
+    video=("vp9", "av1"),
+    audio=("libopus",),
+    subtitles="webvtt",
+    never=(),
+    states_field_order=False,
+    audio_storage=AudioStorage(hides_lead_in=True),
+    holds_attachments=False,
+)
 _MPEG_TS = Container(
     "mpegts",
     "MPEG-TS",
@@ -170,6 +235,8 @@ _MPEG_TS = Container(
     only=_BROADCAST,
     other_video=("mpeg2video", "mpeg4"),
     muxer_options={"max_delay": "700000"},
+    audio_storage=_BROADCAST_AUDIO,
+    sure_tags=("service_name", "service_provider"),
 )
 _M2TS = replace(
     _MPEG_TS,
@@ -180,12 +247,27 @@ _M2TS = replace(
     muxer_options=_MPEG_TS.muxer_options | {"mpegts_m2ts_mode": "1"},
 )
 # The muxer fills a gap with empty chunks, up to this many.
-_AVI = Container("avi", "AVI", ("h264", "ffv1"), never=_MISTIMED_IN_AVI, longest_hold=60000, can_reorder=False)
+_AVI = Container(
+    "avi",
+    "AVI",
+    ("h264", "ffv1"),
+    never=_MISTIMED_IN_AVI,
+    longest_hold=60000,
+    can_reorder=False,
+    audio_storage=_UNTIMED_AUDIO,
+)
 
 
 def _program_stream(muxer: str) -> Container:
     """It stamps only the first frame in each pack, and players count on from there."""
-    return Container(muxer, "MPEG-PS", ("h264",), other_video=("mpeg1video", "mpeg2video"), longest_hold=1)
+    return Container(
+        muxer,
+        "MPEG-PS",
+        ("h264",),
+        other_video=("mpeg1video", "mpeg2video"),
+        longest_hold=1,
+        audio_storage=_BROADCAST_AUDIO,
+    )
 
 
 def _bare(muxer: str, label: str, codec: str) -> Container:
@@ -210,11 +292,13 @@ _TABLE = {
     "asf wmv wma": Container("asf", "ASF", ("h264",), tick=_MILLISECOND, can_reorder=False),
     "flv": Container("flv", "FLV", ("h264",), tick=_MILLISECOND),
     "nut": Container("nut", "NUT", ("h264", "ffv1")),
-    "3gp": Container("3gp", "3GP", ("h264",)),
-    "3g2": Container("3g2", "3G2", ("h264",)),
-    "f4v": Container("f4v", "F4V", ("h264",)),
-    "ipod m4a m4b": Container("ipod", "iPod MP4", ("h264",)),
-    "ismv isma": Container("ismv", "Smooth Streaming MP4", ("h264",), longest_hold=1, can_reorder=False),
+    "3gp": Container("3gp", "3GP", ("h264",), audio_storage=_QUICKTIME_AUDIO),
+    "3g2": Container("3g2", "3G2", ("h264",), audio_storage=_QUICKTIME_AUDIO),
+    "f4v": Container("f4v", "F4V", ("h264",), audio_storage=_QUICKTIME_AUDIO),
+    "ipod m4a m4b": Container("ipod", "iPod MP4", ("h264",), audio_storage=_QUICKTIME_AUDIO),
+    "ismv isma": Container(
+        "ismv", "Smooth Streaming MP4", ("h264",), longest_hold=1, can_reorder=False, audio_storage=_UNTIMED_AUDIO
+    ),
     # We make no palettes, so it is refused unless the video is gray and its own encoder is asked for.
     "gif": Container("gif", "gif", ("h264",), tick=Fraction(1, 100)),
     "wtv": Container("wtv", "WTV", ("h264",), can_reorder=False),
@@ -245,9 +329,9 @@ _TABLE = {
 CONTAINERS = {word: container for words, container in _TABLE.items() for word in words.split()}
 
 
-def choose_container(target: str, name: str | None) -> Container:
-    """By `name` if there is one, or else by the target's extension. A pipe gets Matroska."""
-    word = (name or ("matroska" if target == "-" else Path(target).suffix)).lower().removeprefix(".")
+def find_container(name: str) -> Container:
+    """By an extension, with or without its dot, or by FFmpeg's name for the muxer."""
+    word = name.lower().removeprefix(".")
     if container := CONTAINERS.get(word):
         return container
     asked = (

@@ -11,6 +11,7 @@ from cudascale.video.options import FileOptions
 from cudascale.video.report import DamagedFileError, FileError, ProgressCallback, Report
 from cudascale.video.runtime import Runtime
 from cudascale.video.sizes import parse_size
+from cudascale.video.spec import RunSpec
 from cudascale.video.target import Target
 
 type PathLike = str | os.PathLike[str]
@@ -44,7 +45,13 @@ def rescale(
         with Runtime(options.device) as runtime:
             from cudascale.video.run import Run  # PyAV loads while CUDA starts.
 
-            run = Run(name, remaining, options, runtime, started, is_ladder=len(wanted) > 1)
+            is_rung = len(wanted) > 1  # Even if the other rungs already exist.
+            specs = {
+                target: options.output_spec(target.name, size, is_rung=is_rung, is_pipe=target.is_stream)
+                for target, size in remaining.items()
+            }
+            run_spec = RunSpec(jobs=options.jobs, overwrite=options.overwrite, dry_run=options.dry_run)
+            run = Run(name, specs, run_spec, runtime, started)
             worker = runtime.tasks.start(run.work)
             while worker.is_alive() and not (runtime.tasks.error or (cancel and cancel.is_set())):
                 worker.join(_PROGRESS_SECONDS)

@@ -4,14 +4,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
+from pathlib import Path
 from typing import Any, Self
 
 from cudascale.errors import InvalidTypeError, InvalidValueError, choose
+from cudascale.video.sizes import Size
+from cudascale.video.spec import CODEC_FAMILIES as CODEC_FAMILIES
+from cudascale.video.spec import PRESETS, EncodeSpec, OutputSpec, PictureSpec, TrackSpec
 
 DEINTERLACE_MODES = ("field", "frame", "off")
 DROPPABLE = ("audio", "subtitles", "attachments", "metadata")
-CODEC_FAMILIES = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
-PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
 MAX_JOBS = 256
 _BITRATE = re.compile(r"\s*(\d{1,12}\.?\d{0,9}|\.\d{1,9})\s*([kmg]?)(?:b|bps|bit/s|b/s)?\s*", re.I)
 
@@ -50,9 +52,29 @@ class FileOptions:
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         """Like the constructor, but a mistyped name gets a list of the right ones."""
         names = [option.name for option in fields(cls)]
-        for name in keywords.keys() - names:
-            raise InvalidTypeError(f"unknown option {name!r}; use one of {', '.join(names)}")
+        if unknown := keywords.keys() - names:
+            raise InvalidTypeError(f"unknown option {min(unknown)!r}; use one of {', '.join(names)}")
         return cls(**keywords)
+
+    def output_spec(self, target: str, size: Size | None, *, is_rung: bool, is_pipe: bool) -> OutputSpec:
+        """The container goes by the target's extension unless one is asked for, and standard output gets Matroska."""
+        assert not isinstance(self.bitrate, str)
+        return OutputSpec(
+            container=self.container or ("matroska" if target == "-" else Path(target).suffix),
+            size=size,
+            picture=PictureSpec(**{each.name: getattr(self, each.name) for each in fields(PictureSpec)}),
+            encode=EncodeSpec(
+                codec=self.codec,
+                crf=self.crf,
+                bitrate=self.bitrate,
+                preset=self.preset,
+                options={name: str(value) for name, value in self.encoder_options.items()},
+            ),
+            tracks=TrackSpec(drop=frozenset(self.drop)),
+            deinterlace=self.deinterlace,
+            is_rung=is_rung,
+            is_pipe=is_pipe,
+        )
 
     def __post_init__(self) -> None:
         for name in "format", "device", "scale_cuda", "codec", "container":
@@ -101,9 +123,9 @@ class FileOptions:
 
             find_encoder(self.codec)
         if self.container is not None:
-            from cudascale.video.containers import choose_container
+            from cudascale.video.containers import find_container
 
-            choose_container("", self.container)
+            find_container(self.container)
 
 
 def _parse_bitrate(value: object) -> int:

@@ -11,9 +11,11 @@ import av
 from cudascale.video.decoder import DecoderPool
 from cudascale.video.deinterlace import Deinterlacer
 from cudascale.video.diagnostics import Diagnostics, Notes
-from cudascale.video.encode import KEYFRAME_INTERVAL
+from cudascale.video.encoder_setup import KEYFRAME_INTERVAL
 from cudascale.video.frame_pool import FramePool
 from cudascale.video.frames import decode
+from cudascale.video.framing import Framer
+from cudascale.video.headers import CODEC_TAGS
 from cudascale.video.info import VideoInfo
 from cudascale.video.output import Output
 from cudascale.video.rendition import Rendition
@@ -24,6 +26,7 @@ from cudascale.video.segment import Segment
 from cudascale.video.sinks import Encoded, EncoderSink, encode
 from cudascale.video.source import Source
 from cudascale.video.timed_frame import TimedFrame
+from cudascale.video.video_plan import VideoPlan
 
 _SEGMENT_BYTES = 48 << 20
 
@@ -72,15 +75,16 @@ class _Ladder:
     def __init__(self, renditions: list[Rendition], source: Source, jobs: int | None, runtime: Runtime) -> None:
         self._renditions = renditions
         self._runtime = runtime
-        self._video = video = renditions[0].video
-        self._encodings = [rendition.encoding for rendition in renditions]
-        self._luma_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._encodings]
+        self._video = video = renditions[0].plan.source
+        self._settings = [rendition.plan.settings for rendition in renditions]
+        self._framers = [_framer(rendition.plan) for rendition in renditions]
+        self._luma_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._settings]
         self.batch_size = batch_size(max(video.frame_bytes, 2 * sum(self._luma_bytes)))
         self.decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime)))
-        can_join = all(rendition.can_join for rendition in renditions)
+        can_join = all(rendition.plan.can_join for rendition in renditions)
         self._jobs = (jobs or self._usual_jobs(source)) if can_join else 1
         # A cut is a keyframe, so a ladder's rungs are cut in the same places however many jobs make them.
-        self._is_cut = self._jobs > 1 or (can_join and source.seekable and self._encodings[0].aligns_keyframes)
+        self._is_cut = self._jobs > 1 or (can_join and source.seekable and self._settings[0].aligns_keyframes)
 
     def work(self, process: "partial[Iterator[Encoded]]") -> StreamWork[Encoded]:
         should_cut = _is_cheap_join if self._is_cut else None
@@ -91,28 +95,39 @@ class _Ladder:
 
     def destinations(self) -> list[EncoderFrames]:
         destinations = []
-        for rendition, encoding in zip(self._renditions, self._encodings):
-            size = encoding.width, encoding.height
-            recycle = encoding.encoder.copies_frames
-            pool = FramePool(encoding.format, size, encoding.color, self._runtime.device, self.batch_size, recycle)
-            destinations.append(EncoderFrames(rendition.framer, pool))
+        for framer, settings in zip(self._framers, self._settings):
+            size = settings.width, settings.height
+            recycle = settings.encoder.copies_frames
+            pool = FramePool(settings.format, size, settings.color, self._runtime.device, self.batch_size, recycle)
+            destinations.append(EncoderFrames(framer, pool))
         return destinations
 
     def sinks(self, segment: Segment) -> list[EncoderSink]:
         """The rungs divide the threads by their sizes."""
         work = self.jobs_beside(segment) * sum(self._luma_bytes)
-        return [
-            EncoderSink(output, rendition, segment, self._runtime.encoder_threads(work / size))
-            for output, (rendition, size) in enumerate(zip(self._renditions, self._luma_bytes))
-        ]
+        sinks = []
+        for output, (rendition, size) in enumerate(zip(self._renditions, self._luma_bytes)):
+            threads = self._runtime.encoder_threads(work / size)
+            sinks.append(
+                EncoderSink(output, rendition.plan, rendition.header.extradata, rendition.notes, segment, threads)
+            )
+        return sinks
 
     def _usual_jobs(self, source: Source) -> int:
         if source.seconds:
             segments: float = math.ceil(source.seconds * self._video.rate / KEYFRAME_INTERVAL)
         else:  # A pipe of unknown length may be live, and cutting would hold its pictures back.
             segments = math.inf if source.seekable else 1
-        memory = sum(size * each.bytes_per_pixel for size, each in zip(self._luma_bytes, self._encodings))
+        memory = sum(size * each.bytes_per_pixel for size, each in zip(self._luma_bytes, self._settings))
         return self._runtime.count_jobs(segments, self._video.frame_bytes, self._video.suits_nvdec, memory)
+
+
+def _framer(plan: VideoPlan) -> Framer:
+    picture, geometry = plan.picture, plan.geometry
+    options = {tag: getattr(plan.settings.color, tag) for tag in CODEC_TAGS}
+    options |= {"width": geometry.width, "height": geometry.height, "fit": geometry.fit, "filter": geometry.filter}
+    options |= {"format": plan.settings.format.name, "background": picture.background, "linear": picture.linear}
+    return Framer(plan.source, picture.crop, options, picture.fit.replace("inside", "pad"), geometry.sample_aspect)
 
 
 def _note_flags(

@@ -1,28 +1,93 @@
-"""What a video stream looks like, from its header and its first frame."""
+"""Describes an open input as plain data, from its headers and the first frame of each video stream."""
 
 import math
 import re
 import statistics
 import struct
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from typing import Literal
 
 import av
+from av.container import InputContainer
+from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 
 from cudascale.frame import Frame
 from cudascale.geometry import check_size
 from cudascale.tags import Color
 from cudascale.video.headers import CODEC_TAGS, read_header
-from cudascale.video.info import Hdr10, VideoInfo
+from cudascale.video.info import Chapter, Hdr10, MediaInfo, TrackInfo, VideoInfo
 from cudascale.video.packets import exact
+from cudascale.video.recording_date import recording_date
 from cudascale.video.report import FileError
 
 _NVDEC_CODECS = ("h264", "hevc", "vp9", "av1")
 _FINEST_NEEDED_TICK = Fraction(1, 1000)
 _FASTEST_USUAL_RATE = 240
 STAMPS_TO_MEASURE = 64
+
+
+def describe_media(
+    container: InputContainer, videos: Sequence[VideoInfo], first_packets: Mapping[int, av.Packet], origin: Fraction
+) -> MediaInfo:
+    is_quicktime = "mov" in container.format.name
+    tags = dict(container.metadata)
+    xmp = tags.pop("xmp", "") if is_quicktime else ""
+    chapters = tuple(
+        Chapter(
+            id=each["id"],
+            start=each["start"],
+            end=each["end"],
+            time_base=exact(each["time_base"]),
+            tags=dict(each.get("metadata", {})),
+        )
+        for each in container.chapters()
+    )
+    scaled = {video.index for video in videos}
+    return MediaInfo(
+        videos=tuple(videos),
+        tracks=tuple(
+            _describe_track(stream, stream.index in first_packets, is_quicktime and bool(chapters))
+            for stream in container.streams
+            if stream.index not in scaled
+        ),
+        chapters=chapters,
+        tags=tags,
+        xmp=xmp,
+        recorded=recording_date(videos[0], bytes(first_packets.get(videos[0].index) or b"")),
+        # A capture of one channel still lists its neighbours, but without tracks.
+        programmes=tuple(dict(each.metadata) for each in container.programs if each.streams),
+        container=container.format.name,
+        duration=container.duration / av.time_base if container.duration else None,
+        origin=origin,
+    )
+
+
+def _describe_track(stream: Stream, has_packet: bool, file_has_chapter_track: bool) -> TrackInfo:
+    context = stream.cctx
+    audio = context if isinstance(context, av.AudioCodecContext) else None
+    codec = context.codec.canonical_name if context else stream.name
+    is_binary = stream.name == "bin_data"
+    is_telemetry = is_binary and "GoPro" in stream.metadata.get("handler_name", "")
+    return TrackInfo(
+        index=stream.index,
+        type=stream.type,
+        codec=None if stream.type == "attachment" else codec,
+        name=stream.name,
+        tags=dict(stream.metadata),
+        disposition=int(stream.disposition),
+        has_decoder=bool(context),
+        has_packet=has_packet,
+        sample_rate=audio.sample_rate if audio else None,
+        channels=audio.channels if audio else None,
+        is_lossless=bool(context and context.codec.lossless),
+        is_text=bool(context and context.codec.text_sub),
+        is_cover=bool(stream.disposition & Disposition.attached_pic),
+        is_telemetry=is_telemetry,
+        lists_chapters=file_has_chapter_track and is_binary and not is_telemetry,
+    )
 
 
 def describe_video(

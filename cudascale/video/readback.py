@@ -13,7 +13,8 @@ from cudascale.errors import Error
 from cudascale.frame import Frame
 from cudascale.video import logs
 from cudascale.video.containers import Container
-from cudascale.video.encode import FEWEST_THREADS, Encoding
+from cudascale.video.encoder_settings import EncoderSettings
+from cudascale.video.encoder_setup import FEWEST_THREADS, open_encoder
 from cudascale.video.headers import software_decoder_name
 
 _FRAMES = 3
@@ -31,12 +32,14 @@ class Readback:
     side_data: dict[str, bytes] = field(default_factory=dict)
 
 
-def read_back(encoding: Encoding, container: Container, add: Callable[[OutputContainer], VideoStream]) -> Readback:
+def read_back(
+    settings: EncoderSettings, container: Container, add: Callable[[OutputContainer], VideoStream]
+) -> Readback:
     """`add` adds the output's stream to a file."""
     try:
         sent = av.VideoFrame.from_ndarray(_QUARTERS, "rgb24").reformat(16, 16, interpolation="POINT")
-        sent = sent.reformat(encoding.width, encoding.height, encoding.format.av_name)
-        with av.open(_write(sent, encoding, container, add), "r") as file:
+        sent = sent.reformat(settings.width, settings.height, settings.format.av_name)
+        with av.open(_write(sent, settings, container, add), "r") as file:
             if not file.streams.video or not (stream := file.streams.video[0]).cctx:
                 return Readback("no player would find it")
             side_data = {str(kind): data for kind, data in stream.cctx.coded_side_data.items()}
@@ -44,16 +47,17 @@ def read_back(encoding: Encoding, container: Container, add: Callable[[OutputCon
             decoder = stream.cctx if name == stream.name else av.CodecContext.create(name, "r")
             assert isinstance(decoder, av.VideoCodecContext)
             frames = [frame for packet in file.demux(stream) for frame in decoder.decode(packet)]
-        return Readback(_fault(frames, sent, encoding), side_data)
+        return Readback(_fault(frames, sent, settings), side_data)
     except (av.FFmpegError, Error) as error:
         return Readback(f"it cannot be read back: {logs.reason(error)}")
 
 
 def _write(
-    frame: av.VideoFrame, encoding: Encoding, container: Container, add: Callable[[OutputContainer], VideoStream]
+    frame: av.VideoFrame, settings: EncoderSettings, container: Container, add: Callable[[OutputContainer], VideoStream]
 ) -> io.BytesIO:
-    data, encoder = io.BytesIO(), encoding.open(FEWEST_THREADS)
-    duration = max(round(1 / (encoding.rate * encoding.time_base)), 1)
+    data = io.BytesIO()
+    encoder = open_encoder(settings, FEWEST_THREADS)
+    duration = max(round(1 / (settings.rate * settings.time_base)), 1)
     with av.open(data, "w", container.muxer, None, container.muxer_options) as file:
         stream = add(file)
         packets = []
@@ -67,19 +71,19 @@ def _write(
     return data
 
 
-def _fault(frames: list[av.VideoFrame], sent: av.VideoFrame, encoding: Encoding) -> str | None:
+def _fault(frames: list[av.VideoFrame], sent: av.VideoFrame, settings: EncoderSettings) -> str | None:
     if len(frames) != _FRAMES:
         return "its frames cannot be read back"
-    found, wanted = Frame.from_av(frames[0]), encoding.format
+    found, wanted = Frame.from_av(frames[0]), settings.format
     stored = found.pixel_format
-    if (found.width, found.height) != (encoding.width, encoding.height):
+    if (found.width, found.height) != (settings.width, settings.height):
         return f"it would be read as {found.width}x{found.height}"
     is_alike = (stored.family, stored.subsampling) == (wanted.family, wanted.subsampling)
     if not is_alike or stored.depth < wanted.depth or (wanted.has_alpha and not stored.has_alpha):
         return f"{wanted.name} would be read as {stored.name}"
     color = found.color.assumed(stored.family, found.width, found.height)
     for tag in ("matrix", "range") if stored.family == "yuv" else ():
-        if color.name(tag) != encoding.color.name(tag):
+        if color.name(tag) != settings.color.name(tag):
             return f"its {tag} would be read as {color.name(tag)}"
     if np.abs(_quarters(frames[0]) - _quarters(sent)).max() > _TOLERANCE:
         return "it would be read with the wrong colours"

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta, timezone
 from uuid import UUID
 
-from cudascale.video.source import Source
+from cudascale.video.info import VideoInfo
 
 _AVCHD_SEI = UUID("17ee8c60-f84d-11d9-8cd6-0800200c9a66").bytes + b"MDPM"
 _AVCHD_DATE, _AVCHD_TIME = 0x18, 0x19
@@ -16,12 +16,11 @@ _NO_INFORMATION = 0xFF
 _FIRST_DV_YEAR = 1990  # FFmpeg writes 1970 for want of a date.
 
 
-def recording_date(source: Source) -> datetime | None:
+def recording_date(video: VideoInfo, first_packet: bytes) -> datetime | None:
     """Of the first picture. Where the camera gives no time zone, its clock is taken for UTC."""
-    video = source.videos[0]
     try:
         if video.codec == "dvvideo":
-            return _dv_date(bytes(source.first_packets[video.index]))
+            return _dv_date(first_packet)
         return next((_avchd_date(sei) for sei in video.unregistered_sei if sei.startswith(_AVCHD_SEI)), None)
     except (KeyError, ValueError):  # The camera's clock was never set, or the data is damaged.
         return None

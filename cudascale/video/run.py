@@ -8,16 +8,17 @@ import av
 
 from cudascale.errors import Error
 from cudascale.video import logs
-from cudascale.video.diagnostics import Diagnostics
-from cudascale.video.options import FileOptions
+from cudascale.video.diagnostics import Diagnostics, Notes
 from cudascale.video.output import Output
+from cudascale.video.output_plan import plan_output
 from cudascale.video.pipeline import transcode
 from cudascale.video.report import FileError, Progress, Report
 from cudascale.video.runtime import Runtime
-from cudascale.video.sizes import Size
 from cudascale.video.source import Source
+from cudascale.video.spec import OutputSpec, RunSpec
 from cudascale.video.target import Target
 from cudascale.video.tasks import TaskGroup
+from cudascale.video.trials import MuxerTrials
 
 EXPECTED_ERRORS = Error, OSError, MemoryError, av.FFmpegError
 
@@ -26,21 +27,13 @@ class Run:
     """One input's run. `work` has a thread of its own, since a pipe can block it. The caller watches and concludes."""
 
     def __init__(
-        self,
-        source: str,
-        wanted: dict[Target, Size | None],
-        options: FileOptions,
-        runtime: Runtime,
-        started: float,
-        is_ladder: bool,
+        self, source: str, wanted: dict[Target, OutputSpec], spec: RunSpec, runtime: Runtime, started: float
     ) -> None:
-        """`is_ladder` says that several sizes were asked for, even if the others already exist."""
         self._name = source
         self._wanted = wanted
-        self._options = options
+        self._spec = spec
         self._runtime = runtime
         self._started = started
-        self._is_ladder = is_ladder
         self._source: Source | None = None
         self._outputs: dict[Target, Output] = {}
         self._refusals: dict[Target, str] = {}
@@ -49,38 +42,35 @@ class Run:
         self._frame_times: dict[int, list[float]] | None = None
 
     def work(self) -> None:
-        runtime, options = self._runtime, self._options
+        runtime = self._runtime
         with runtime.machine.working():
             self._source = source = runtime.resources.enter_context(closing(Source(self._name, runtime.tasks)))
-            for target, size in self._wanted.items():
+            for target, spec in self._wanted.items():
                 try:
-                    self._outputs[target] = self._open_output(source, target, size)
+                    self._outputs[target] = self._open_output(source, target, spec)
                 except EXPECTED_ERRORS as error:
                     self._refusals[target] = explain(error)
-            if self._outputs and not options.dry_run:
+            if self._outputs and not self._spec.dry_run:
                 outputs = list(self._outputs.values())
-                transcode(source, outputs, options.deinterlace, options.jobs, runtime, self._diagnostics)
+                (deinterlace,) = {spec.deinterlace for spec in self._wanted.values()}
+                transcode(source, outputs, deinterlace, self._spec.jobs, runtime, self._diagnostics)
             self._is_complete = True
 
-    def _open_output(self, source: Source, target: Target, size: Size | None) -> Output:
-        output = Output(source, target, size, self._options, self._is_ladder)
+    def _open_output(self, source: Source, target: Target, spec: OutputSpec) -> Output:
+        plan = plan_output(source.info, spec, MuxerTrials(source))
+        output = Output(plan, target, source)
+        # An output that counts frames needs all their times to choose its rate. Only a file can be read twice, and
+        # that is slow, so it waits until the output has passed its checks.
+        if plan.counts_frames and source.seekable and self._name != "-":
+            if self._frame_times is None:
+                self._frame_times = _read_frame_times(self._name, self._runtime.tasks)
+            output = Output(plan.with_frame_times(self._frame_times), target, source)
         self._runtime.resources.callback(output.abandon)
-        self._fit_grids(source, output)
         self._runtime.use_device()  # A device that cannot be used must not leave a file behind.
         self._runtime.tasks.check()
-        if not self._options.dry_run:
+        if not self._spec.dry_run:
             output.open()
         return output
-
-    def _fit_grids(self, source: Source, output: Output) -> None:
-        """An output that counts frames needs all their times to choose its rate. Only a file can be read twice."""
-        if not source.seekable or self._name == "-":
-            return
-        for rendition in output.renditions:
-            if rendition.grid:
-                if self._frame_times is None:
-                    self._frame_times = _read_frame_times(self._name, self._runtime.tasks)
-                rendition.fit_grid(self._frame_times.get(rendition.video.index, []))
 
     def progress(self) -> Progress:
         output = max(list(self._outputs.values()), key=lambda each: each.frames, default=None)
@@ -95,9 +85,11 @@ class Run:
         error = self._runtime.tasks.error
         if error is not None and not isinstance(error, EXPECTED_ERRORS):
             raise error
-        failure = self._refusals.get(target) or (
-            explain(error) if error else None if self._is_complete else "cancelled"
-        )
+        failure = self._refusals.get(target)
+        if not failure and error:
+            failure = explain(error)
+        elif not failure and not self._is_complete:
+            failure = "cancelled"
         report = Report(self._name, target.name, "failed")
         if not failure:
             try:
@@ -110,25 +102,25 @@ class Run:
 
     def _deliver(self, output: Output, report: Report) -> Report:
         assert self._source is not None
-        video, encoding, device = output.renditions[0].video, output.renditions[0].encoding, self._runtime.device
+        video, settings = output.plan.videos[0].source, output.plan.videos[0].settings
+        device = self._runtime.device
         expected = "nvdec" if device != "cpu" and video.suits_nvdec else video.software_decoder
         report = replace(
             report,
-            width=encoding.width,
-            height=encoding.height,
-            format=encoding.format.name,
+            width=settings.width,
+            height=settings.height,
+            format=settings.format.name,
             frames=output.frames,
             decoder="+".join(sorted(self._diagnostics.decoders)) or expected,
             device=device,
-            encoder=encoding.encoder.name,
+            encoder=settings.encoder.name,
         )
-        late_notes = [note for rendition in output.renditions for note in rendition.notes]
-        notes = dict.fromkeys([*output.notes, *late_notes, *self._source.repairs(), *self._diagnostics.notes])
-        if self._options.dry_run:
+        notes = Notes([*output.notes, *self._source.repairs(), *self._diagnostics.notes])
+        if self._spec.dry_run:
             return replace(report, status="skipped", notes=("dry run", *notes))
         if not output.frames:
             raise FileError("no frame of the input can be decoded")
-        output.target.commit(self._options.overwrite)
+        output.target.commit(self._spec.overwrite)
         damage = self._source.damage + self._diagnostics.damage()
         if output.unusable_packets:
             damage.append(f"{output.unusable_packets} of its sound or subtitle packets cannot be used")

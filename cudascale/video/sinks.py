@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import av
 
-from cudascale.video.encode import FEWEST_THREADS, SegmentEncoder
+from cudascale.video.diagnostics import Notes
+from cudascale.video.encode import SegmentEncoder
+from cudascale.video.encoder_setup import FEWEST_THREADS
 from cudascale.video.pacing import Pacer
-from cudascale.video.rendition import Rendition
 from cudascale.video.segment import Segment
 from cudascale.video.timed_frame import TimedFrame
+from cudascale.video.video_plan import VideoPlan
 
 type Scaled = TimedFrame[av.VideoFrame]
 
@@ -32,19 +34,23 @@ class Encoded(NamedTuple):
 class EncoderSink:
     """Encodes one segment for one output, on that output's clock."""
 
-    def __init__(self, output: int, rendition: Rendition, segment: Segment, threads: int) -> None:
+    def __init__(
+        self, output: int, plan: VideoPlan, extradata: bytes | None, notes: Notes, segment: Segment, threads: int
+    ) -> None:
+        """`extradata` is the stream's header in the output, which this segment's encoder must repeat."""
         self._output = output
-        self._rendition = rendition
+        self._plan = plan
+        self._notes = notes
         self._segment = segment
         self._time_base = segment.video.time_base
         threads = max(threads, FEWEST_THREADS)
-        self._encoder = SegmentEncoder(rendition.encoding, threads, rendition.header.extradata, rendition.notes)
+        self._encoder = SegmentEncoder(plan.settings, threads, extradata, notes)
         self._pacer = None
-        if rendition.grid:
-            self._pacer = Pacer(rendition.grid, self._time_base, segment.start is None, rendition.notes)
+        if plan.grid:
+            self._pacer = Pacer(plan.grid, self._time_base, segment.start is None, notes)
 
     def write(self, frames: list[Scaled]) -> Iterator[Encoded]:
-        time_base = self._rendition.encoding.time_base if self._pacer else self._time_base
+        time_base = self._plan.settings.time_base if self._pacer else self._time_base
         packets: list[av.Packet] = []
         for count, frame in enumerate(self._on_output_clock(frames)):
             self._segment.tasks.check()
@@ -62,13 +68,13 @@ class EncoderSink:
         return self._encoded(packets)
 
     def _on_output_clock(self, frames: list[Scaled]) -> Iterator[Scaled]:
-        container = self._rendition.container
+        container = self._plan.container
         for frame in frames:
             if self._pacer:
                 yield from self._pacer.place(frame)
                 continue
             if container.tick and not frame.is_last and frame.duration * self._time_base < container.tick:
-                self._rendition.notes.add(f"moved frames apart that are closer than {container.label}'s clock can tell")
+                self._notes.add(f"moved frames apart that are closer than {container.label}'s clock can tell")
             yield frame
 
     def _encoded(self, packets: list[av.Packet]) -> Encoded:

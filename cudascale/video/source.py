@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 from typing import BinaryIO
 
@@ -19,11 +20,11 @@ from cudascale.video import logs
 from cudascale.video.audit import Audit
 from cudascale.video.bitstream import EntryPoints
 from cudascale.video.headers import new_decoder, read_header, software_decoder_name
-from cudascale.video.info import VideoInfo
+from cudascale.video.info import MediaInfo, VideoInfo
 from cudascale.video.input_bytes import InputFile, PipeBytes, Tap
 from cudascale.video.machine import MACHINE
 from cudascale.video.packets import weight
-from cudascale.video.probe import STAMPS_TO_MEASURE, describe_video, stated_rate
+from cudascale.video.probe import STAMPS_TO_MEASURE, describe_media, describe_video, stated_rate
 from cudascale.video.report import FileError
 from cudascale.video.tasks import TaskGroup
 from cudascale.video.timeline import Timeline, is_fragmented
@@ -76,6 +77,10 @@ class Source:
         self.origin = self._timeline.origin
         self.may_jump = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
         self.seconds = self.container.duration / av.time_base if self.container.duration else None
+
+    @cached_property
+    def info(self) -> MediaInfo:
+        return describe_media(self.container, self.videos, self.first_packets, self.origin)
 
     def close(self) -> None:
         with suppress(RuntimeError):  # Its reader is stuck on a pipe, and keeps the file until it comes back.

@@ -1,71 +1,56 @@
-"""What one stream that is not scaled becomes in one output: a copy, cover art or converted text."""
+"""Carries a stream that is not scaled into one output: as a copy, as cover art or as transcoded subtitles."""
 
-import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
 import av
 from av.container import OutputContainer
-from av.stream import AttachmentStream, Stream
+from av.stream import Stream
 
 from cudascale.video.cues import SequentialCues
-from cudascale.video.options import FileOptions
-from cudascale.video.tags import set_stream_tags, stream_tags
+from cudascale.video.diagnostics import Notes
+from cudascale.video.pyav_gaps import add_stream_like, clone_decoder
+from cudascale.video.track_plan import TrackPlan
+
+# The file extension and media type of an image, where they are not its codec's name.
+_IMAGE_TYPES = {"mjpeg": ("jpg", "jpeg")}
 
 
-def codec_name(stream: Stream) -> str | None:
-    return stream.cctx.codec.canonical_name if stream.cctx else stream.name
-
-
-def describe(stream: Stream) -> str:
-    if isinstance(stream, AttachmentStream):
-        return f"the attachment {stream.name}"
-    name = f"{stream.type} track {stream.index}"
-    codec = codec_name(stream) or stream.metadata.get("handler_name")
-    return f"{name} ({codec})" if codec else name
-
-
-def new_decoder(stream: Stream) -> Any:
-    """Each output of a ladder needs a decoder of its own, and a template is the one way to copy all its settings."""
-    with av.open(io.BytesIO(), "w", "null") as holder:
-        copy: Any = holder.add_stream_from_template(stream, opaque=True)
-    copy.cctx.pkt_timebase = stream.time_base
-    return copy.cctx
+def set_stream_tags(stream: Stream, tags: Mapping[str, str]) -> None:
+    """A stream that is made from a template starts with the template's tags."""
+    stream.metadata.clear()
+    stream.metadata.update(tags)
 
 
 class Track:
     """A stream of the source on its way into an output. Unless a subclass says otherwise, it is copied as it is."""
 
-    def __init__(self, stream: Stream, options: FileOptions, encoder: str | None = None) -> None:
-        self.source = stream
-        self.encoder = encoder
-        """None for a copy."""
-        self.notes: dict[str, None] = {}
+    def __init__(self, stream: Stream, plan: TrackPlan) -> None:
+        self.stream = stream
+        self.plan = plan
+        self.label = plan.source.label
+        self.notes = Notes()
         """What turns up during the work."""
-        self._tags = stream_tags(stream, options, is_copied=encoder is None)
 
-    def add(self, output: OutputContainer) -> Stream:
-        added = self._add(output)
-        set_stream_tags(added, self._tags)
-        added.disposition = self.source.disposition
+    def add(self, muxer: OutputContainer) -> Stream:
+        added = self._add(muxer)
+        set_stream_tags(added, self.plan.tags)
+        added.disposition = self.stream.disposition
         return added
 
-    def _add(self, output: OutputContainer) -> Stream:
-        if self.source.cctx or self.source.type == "attachment":
-            return output.add_stream_from_template(self.source, opaque=True)
-        return self._add_without_template(output)
-
-    def _add_without_template(self, output: OutputContainer) -> Stream:
-        """PyAV's templates need a decoder. A filter that does nothing copies a stream's parameters without one."""
-        added = output.add_data_stream()
-        av.BitStreamFilterContext("null", self.source, added)
-        added.time_base = self.source.time_base
-        return added
+    def _add(self, muxer: OutputContainer) -> Stream:
+        if self.stream.cctx or self.stream.type == "attachment":
+            return muxer.add_stream_from_template(self.stream, opaque=True)
+        return add_stream_like(muxer, self.stream)
 
     def trial_packets(self) -> Iterator[av.Packet]:
         """For a muxer to try after `add`, since some only refuse a track at a packet. This uses the track up."""
+        return iter(())
+
+    def opening_packets(self) -> Iterator[av.Packet]:
+        """Those to write straight after the file's header."""
         return iter(())
 
     def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
@@ -74,35 +59,48 @@ class Track:
             yield packet
 
 
-class Cover(Track):
-    """Cover art. Matroska keeps it as an attachment, and MP4 as a stream of one packet."""
+class StreamCover(Track):
+    """Cover art as MP4 keeps it: a stream of one packet."""
 
-    def __init__(self, stream: Stream, options: FileOptions, picture: bytes) -> None:
-        super().__init__(stream, options)
-        self.picture = picture
+    def __init__(self, stream: Stream, plan: TrackPlan, picture: bytes) -> None:
+        super().__init__(stream, plan)
+        self._picture = picture
 
-    def add(self, output: OutputContainer) -> Stream:
-        if output.format.name != "matroska":
-            return super().add(output)
-        kind = {"mjpeg": "jpeg"}.get(self.source.name or "", self.source.name)
-        added = output.add_attachment(f"cover.{kind}".replace("jpeg", "jpg"), f"image/{kind}", self.picture)
-        added.metadata.update(self._tags)
+    def opening_packets(self) -> Iterator[av.Packet]:
+        packet = av.Packet(self._picture)
+        packet.pts = packet.dts = 0
+        packet.is_keyframe = True
+        yield packet
+
+
+class AttachedCover(Track):
+    """Cover art as Matroska keeps it: an attached file."""
+
+    def __init__(self, stream: Stream, plan: TrackPlan, picture: bytes) -> None:
+        super().__init__(stream, plan)
+        self._picture = picture
+
+    def add(self, muxer: OutputContainer) -> Stream:
+        codec = self.plan.source.name or ""
+        extension, subtype = _IMAGE_TYPES.get(codec, (codec, codec))
+        added = muxer.add_attachment(f"cover.{extension}", f"image/{subtype}", self._picture)
+        added.metadata.update(self.plan.tags)
         return added
 
 
-class ConvertedText(Track):
+class TranscodedSubtitles(Track):
     """Text subtitles in a format that the container does not hold, rewritten in one that it does."""
 
-    def __init__(self, stream: Stream, options: FileOptions, encoder: str) -> None:
-        super().__init__(stream, options, encoder)
-        self._decoder = new_decoder(stream)
+    def __init__(self, stream: Stream, plan: TrackPlan, may_overlap: bool) -> None:
+        super().__init__(stream, plan)
+        self._decoder = clone_decoder(stream)
         self._encoder: Any = None
-        self._cues = SequentialCues() if encoder == "mov_text" else None
+        self._cues = None if may_overlap else SequentialCues()
 
-    def _add(self, output: OutputContainer) -> Stream:
-        assert self.encoder is not None
+    def _add(self, muxer: OutputContainer) -> Stream:
+        assert self.plan.encoder is not None
         self._decoder.open(strict=False)
-        added = output.add_stream(self.encoder, time_base=Fraction(1, 1000))
+        added = muxer.add_stream(self.plan.encoder, time_base=Fraction(1, 1000))
         self._encoder = added.cctx
         self._encoder.subtitle_header = self._decoder.subtitle_header
         return added

@@ -12,8 +12,8 @@ from cudascale.video import pipeline
 from cudascale.video.codecs import find_encoder
 from cudascale.video.containers import CONTAINERS
 from cudascale.video.files import rescale
+from cudascale.video.grid import choose_grid
 from cudascale.video.options import FileOptions
-from cudascale.video.pacing import choose_grid
 from tests.video.media import add_sound, beep_time, clip, corners, filtered, frames, inspect, rgb
 from tests.video.test_picture import hdr_clip
 

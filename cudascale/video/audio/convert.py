@@ -13,12 +13,13 @@ from av.stream import Stream
 from cudascale.video.audio.continuity import Continuity, Piece, start_of
 from cudascale.video.audio.layouts import is_mixable, is_only_counted, layout_for, mixable
 from cudascale.video.audio.settings import BLOCK_CODECS
-from cudascale.video.audio.storage import AudioStorage
-from cudascale.video.options import FileOptions
+from cudascale.video.codecs import LOSSLESS_AUDIO_ENCODERS
+from cudascale.video.containers import AudioStorage
+from cudascale.video.pyav_gaps import clone_decoder
 from cudascale.video.report import FileError
-from cudascale.video.track import Track, describe, new_decoder
+from cudascale.video.track import Track
+from cudascale.video.track_plan import TrackPlan
 
-LOSSLESS_ENCODERS = ("alac", "flac", "pcm_s24le")
 _BITS_PER_CHANNEL = {"aac": 96_000, "libopus": 80_000}
 # Seconds. Where the container has timestamps, a longer gap stays a gap between two stretches of silence.
 _LONGEST_NEEDLESS_FILL = 10
@@ -35,16 +36,16 @@ def silent_frame(format: av.AudioFormat, layout: av.AudioLayout, rate: int, samp
     return frame
 
 
-def check_fill(stream: Stream, seconds: float) -> None:
+def check_fill(label: str, seconds: float) -> None:
     if seconds > _LONGEST_FILL:
-        raise FileError(f"{describe(stream)} has a gap of {seconds:.0f} s, too long to fill; write a .mkv file")
+        raise FileError(f"{label} has a gap of {seconds:.0f} s, too long to fill; write a .mkv file")
 
 
 def first_frame(stream: Stream, first: av.Packet | None) -> av.AudioFrame | None:
     """Tells the rate and layout at the start. The stream's header may have those after an early change instead."""
     if first is not None:
         with suppress(av.FFmpegError):
-            return next(iter(new_decoder(stream).decode(av.Packet(bytes(first)))), None)
+            return next(iter(clone_decoder(stream).decode(av.Packet(bytes(first)))), None)
     return None
 
 
@@ -57,15 +58,17 @@ def announced_rate(packet: av.Packet) -> int | None:
     return None
 
 
-class Recoder:
+class AudioTranscoder:
     """A decoder joined to an encoder, which gets one unbroken run of samples in its own rate and layout."""
 
-    def __init__(
-        self, stream: Stream, encoder: Any, notes: dict[str, None], keeps_gaps: bool, start: float | None = None
-    ) -> None:
+    def __init__(self, track: Track, encoder: Any, keeps_gaps: bool, start: float | None = None) -> None:
         """Without a `start` in seconds, the result starts where the audio does."""
-        self._stream, self._encoder, self._notes, self._keeps_gaps = stream, encoder, notes, keeps_gaps
-        self._decoder = new_decoder(stream)
+        self._label = track.label
+        self._notes = track.notes
+        self._time_base = track.stream.time_base
+        self._encoder = encoder
+        self._keeps_gaps = keeps_gaps
+        self._decoder = clone_decoder(track.stream)
         self._announced_rate: int | None = None
         self._continuity = Continuity[av.AudioFrame](start)
         self._resampler: av.AudioResampler | None = None
@@ -87,10 +90,11 @@ class Recoder:
                 yield from self._place(piece, correction)
             yield from self._encode(None)
             yield from self._encoder.encode(None)
-            self._notes.update(dict.fromkeys(self._continuity.notes(describe(self._stream))))
+            for note in self._continuity.notes(self._label):
+                self._notes.add(note)
 
     def add(self, frame: av.AudioFrame) -> Iterator[av.Packet]:
-        start = None if frame.pts is None else frame.pts * float(self._stream.time_base)
+        start = None if frame.pts is None else frame.pts * float(self._time_base)
         piece = Piece(mixable(frame), start, frame.samples / frame.sample_rate, 1 / frame.sample_rate)
         for released, correction in self._continuity.add(piece):
             yield from self._place(released, correction)
@@ -110,11 +114,11 @@ class Recoder:
             yield from self._encode(_without_start(frame, -correction) if correction < 0 else frame)
 
     def _note_change(self, frame: av.AudioFrame) -> None:
-        track, count, rate = describe(self._stream), self._encoder.channels, self._encoder.sample_rate
+        count, rate = self._encoder.channels, self._encoder.sample_rate
         if frame.layout.nb_channels > count:
-            self._notes[f"mixed part of {track} down to the {count} channels of its start"] = None
+            self._notes.add(f"mixed part of {self._label} down to the {count} channels of its start")
         if self._shape and frame.sample_rate not in (self._shape[2], rate):
-            self._notes[f"resampled part of {track} from {frame.sample_rate} Hz to {rate} Hz"] = None
+            self._notes.add(f"resampled part of {self._label} from {frame.sample_rate} Hz to {rate} Hz")
 
     def _fill(self, like: av.AudioFrame, samples: int) -> Iterator[av.Packet]:
         assert self._position is not None
@@ -123,7 +127,7 @@ class Recoder:
             yield from self._fill(like, rate)
             self._position += round((samples / rate - 2) * self._encoder.sample_rate)
             samples = rate
-        check_fill(self._stream, samples / rate)
+        check_fill(self._label, samples / rate)
         for done in range(0, samples, rate):
             yield from self._encode(silent_frame(like.format, like.layout, rate, min(rate, samples - done)))
 
@@ -145,49 +149,47 @@ def _without_start(frame: av.AudioFrame, samples: int) -> av.AudioFrame:
     return rest
 
 
-class ConvertedAudio(Track):
+class TranscodedAudio(Track):
     """Audio that the container cannot hold or would play wrong, encoded again in a codec that suits it."""
 
-    def __init__(
-        self, stream: Stream, options: FileOptions, encoder: str, storage: AudioStorage, first: av.Packet | None
-    ) -> None:
-        super().__init__(stream, options, encoder)
-        self._codec, self._storage = av.Codec(encoder, "w"), storage
+    def __init__(self, stream: Stream, plan: TrackPlan, storage: AudioStorage, first: av.Packet | None) -> None:
+        super().__init__(stream, plan)
+        assert plan.encoder is not None
+        self._codec = av.Codec(plan.encoder, "w")
+        self._storage = storage
         assert isinstance(stream.cctx, av.AudioCodecContext)
         self._start = first_frame(stream, first) or stream.cctx
         """Has the sample format, layout and rate with which the source starts."""
         self._format = self._start.format or av.AudioFormat("s16")
-        self._recoder: Recoder | None = None
+        self._transcoder: AudioTranscoder | None = None
         given = self._start.layout
-        self._layout = layout_for(given, encoder in LOSSLESS_ENCODERS)
+        self._layout = layout_for(given, plan.encoder in LOSSLESS_AUDIO_ENCODERS)
         if self._layout.name != given.name and not (is_mixable(given) or is_only_counted(given)):
-            self.notes[f"relabelled the channels of {describe(stream)}, {given.name}, as {self._layout.name}"] = None
+            self.notes.add(f"relabelled the channels of {self.label}, {given.name}, as {self._layout.name}")
 
-    def _add(self, output: OutputContainer) -> Stream:
+    def _add(self, muxer: OutputContainer) -> Stream:
         codec, start = self._codec, self._start
         rates = codec.audio_rates or [start.sample_rate]
         rate = min((rate for rate in rates if rate >= start.sample_rate), default=max(rates))
-        added: Any = output.add_stream(codec.name, rate, layout=self._layout, time_base=Fraction(1, rate))
-        if codec.name in LOSSLESS_ENCODERS:
+        added: Any = muxer.add_stream(codec.name, rate, layout=self._layout, time_base=Fraction(1, rate))
+        if codec.name in LOSSLESS_AUDIO_ENCODERS:
             formats = sorted(codec.audio_formats or (), key=lambda each: each.bits)
             added.cctx.format = next((each for each in formats if each.bits >= self._format.bits), formats[-1])
         else:
             added.cctx.bit_rate = _BITS_PER_CHANNEL.get(codec.name, 96_000) * self._layout.nb_channels
         keeps_gaps = self._storage.keeps_gaps(codec.canonical_name)
-        self._recoder = Recoder(
-            self.source, added.cctx, self.notes, keeps_gaps, 0 if self._storage.starts_at_zero else None
-        )
+        self._transcoder = AudioTranscoder(self, added.cctx, keeps_gaps, 0 if self._storage.starts_at_zero else None)
         return added
 
     def trial_packets(self) -> Iterator[av.Packet]:
-        assert self._recoder is not None
+        assert self._transcoder is not None
         start = self._start
-        yield from self._recoder.add(silent_frame(self._format, start.layout, start.sample_rate, 1024))
-        yield from self._recoder.convert(None)
+        yield from self._transcoder.add(silent_frame(self._format, start.layout, start.sample_rate, 1024))
+        yield from self._transcoder.convert(None)
 
     def convert(self, packet: av.Packet | None) -> Iterator[av.Packet]:
-        assert self._recoder is not None
-        for converted in self._recoder.convert(packet):
+        assert self._transcoder is not None
+        for converted in self._transcoder.convert(packet):
             # The encoder's lead-in would delay all the audio of a container that cannot start it early.
             if not (self._storage.starts_at_zero and (start_of(converted) or 0) < 0):
                 yield converted

@@ -11,14 +11,15 @@ from av.container import OutputContainer
 from av.stream import Stream
 
 from cudascale.video.audio.continuity import start_of
-from cudascale.video.audio.convert import Recoder, announced_rate, first_frame
+from cudascale.video.audio.convert import AudioTranscoder, announced_rate, first_frame
 from cudascale.video.audio.fill import GapFiller
 from cudascale.video.audio.layouts import is_mixable, is_only_counted, usual_layout
 from cudascale.video.audio.settings import header_settings, is_adts, matching_encoder, packet_settings
-from cudascale.video.audio.storage import AudioStorage
-from cudascale.video.options import FileOptions
+from cudascale.video.containers import AudioStorage
+from cudascale.video.pyav_gaps import add_stream_like
 from cudascale.video.report import FileError
-from cudascale.video.track import Track, describe
+from cudascale.video.track import Track
+from cudascale.video.track_plan import TrackPlan
 
 _ROUNDING = 0.001  # Seconds, in the coarsest clock of a common container.
 _PCM_SAMPLE_BYTES = 24  # A whole number of samples at any depth.
@@ -33,9 +34,10 @@ class CopiedAudio(Track):
     first ones. A container without timestamps gets silence in the gaps.
     """
 
-    def __init__(self, stream: Stream, options: FileOptions, storage: AudioStorage, first: av.Packet | None) -> None:
-        super().__init__(stream, options)
-        self._storage, self._first = storage, first
+    def __init__(self, stream: Stream, plan: TrackPlan, storage: AudioStorage, first: av.Packet | None) -> None:
+        super().__init__(stream, plan)
+        self._storage = storage
+        self._first = first
         assert isinstance(stream.cctx, av.AudioCodecContext)
         self._header = stream.cctx
         self._codec: str = self._header.codec.canonical_name
@@ -50,32 +52,32 @@ class CopiedAudio(Track):
 
         self._usual = self._settings_in(first) if first else None
         """The settings that the output's header states."""
-        self._unwrapper = None
+        self._adts_to_asc = None
         """Moves the settings of broadcast AAC to the header. Muxers only do that where they can seek back."""
         if self._codec == "aac" and not self._extradata and first and storage.has_track_header:
-            self._unwrapper = av.BitStreamFilterContext("aac_adtstoasc", stream)
+            self._adts_to_asc = av.BitStreamFilterContext("aac_adtstoasc", stream)
             with suppress(av.FFmpegError):
-                unwrapped = self._unwrapper.filter(av.Packet(bytes(first)))[0]
-                self._extradata = bytes(unwrapped.get_sidedata("new_extradata"))
+                converted = self._adts_to_asc.filter(av.Packet(bytes(first)))[0]
+                self._extradata = bytes(converted.get_sidedata("new_extradata"))
 
         self._has_begun = False
         self._has_other_header = False
-        self._recoder: Recoder | None = None
+        self._transcoder: AudioTranscoder | None = None
         """Set during a stretch that is encoded again."""
-        self._recoded_from = 0.0
+        self._transcoded_from = 0.0
         self._filler = None
         if not storage.keeps_gaps(self._codec) and (encoder := self._matching_encoder()):
-            self._filler = GapFiller(stream, encoder, 0 if storage.starts_at_zero else None)
+            self._filler = GapFiller(self.label, encoder, 0 if storage.starts_at_zero else None)
 
     @property
     def stays_in_step(self) -> bool:
         """Whether it would, even across a gap."""
         return self._filler is not None or self._storage.keeps_gaps(self._codec)
 
-    def _add(self, output: OutputContainer) -> Stream:
-        if self._storage.holds_avi_codecs and self._header.name not in output.supported_codecs:
-            return self._add_without_template(output)
-        added: Any = super()._add(output)
+    def _add(self, muxer: OutputContainer) -> Stream:
+        if self._storage.holds_avi_codecs and self._header.name not in muxer.supported_codecs:
+            return add_stream_like(muxer, self.stream)
+        added: Any = super()._add(muxer)
         added.cctx.sample_rate = self._rate
         added.cctx.extradata = self._extradata or None
         needs_names = self._storage.needs_named_channels and is_only_counted(self._layout)
@@ -88,7 +90,7 @@ class CopiedAudio(Track):
             data = bytes(_PCM_SAMPLE_BYTES * self._layout.nb_channels)
         packet = av.Packet(data)
         packet.pts = packet.dts = 0
-        packet.time_base = self.source.time_base
+        packet.time_base = self.stream.time_base
         # A capture may begin with part of a packet, which says nothing about the rest.
         if data and not (self._codec == "aac" and not self._header.extradata and not is_adts(packet)):
             yield from self.convert(packet)
@@ -99,13 +101,14 @@ class CopiedAudio(Track):
             yield from self._filler.add(ready) if self._filler else [ready]
         if packet is None and self._filler:
             yield from self._filler.finish()
-            self.notes.update(dict.fromkeys(self._filler.notes))
+            for note in self._filler.notes:
+                self.notes.add(note)
 
     def _with_usual_settings(self, packet: av.Packet) -> Iterator[av.Packet]:
         if self._has_other_settings(packet):
-            if self._recoder is None:
+            if self._transcoder is None:
                 self._begin_stretch(start_of(packet) or 0)
-            yield from self._recode(packet, math.inf)
+            yield from self._transcode(packet, math.inf)
         elif not self._is_hidden(packet):
             yield from self._end_stretch(start_of(packet) or 0)
             yield from self._repacked(packet)
@@ -136,31 +139,30 @@ class CopiedAudio(Track):
         return matching_encoder(self._header, self._rate, layout, self._extradata[:2] or self._usual or b"")
 
     def _begin_stretch(self, start: float) -> None:
-        track = describe(self.source)
         if not (encoder := self._matching_encoder()):
             home = ".ts file would keep it as it is" if self._usual else "container of another kind would convert it"
-            raise FileError(f"{track} changes its channels or rate partway, and cannot be copied; a {home}")
+            raise FileError(f"{self.label} changes its channels or rate partway, and cannot be copied; a {home}")
         advice = "; a .ts file would keep it as it is" if self._usual else ""
-        self.notes[f"converted part of {track} to the channels and rate of its start{advice}"] = None
-        self._recoder = Recoder(self.source, encoder, self.notes, keeps_gaps=True)
-        self._recoded_from = start
+        self.notes.add(f"converted part of {self.label} to the channels and rate of its start{advice}")
+        self._transcoder = AudioTranscoder(self, encoder, keeps_gaps=True)
+        self._transcoded_from = start
 
     def _end_stretch(self, end: float) -> Iterator[av.Packet]:
-        if self._recoder:
-            yield from self._recode(None, end)
-            self._recoder = None
+        if self._transcoder:
+            yield from self._transcode(None, end)
+            self._transcoder = None
 
-    def _recode(self, packet: av.Packet | None, end: float) -> Iterator[av.Packet]:
+    def _transcode(self, packet: av.Packet | None, end: float) -> Iterator[av.Packet]:
         """The encoder adds a packet before the audio and may add one after it, where copied ones belong."""
-        assert self._recoder is not None
-        for recoded in self._recoder.convert(packet):
-            if self._recoded_from - _ROUNDING <= (start_of(recoded) or 0) < end - _ROUNDING:
-                yield recoded
+        assert self._transcoder is not None
+        for transcoded in self._transcoder.convert(packet):
+            if self._transcoded_from - _ROUNDING <= (start_of(transcoded) or 0) < end - _ROUNDING:
+                yield transcoded
 
     def _repacked(self, packet: av.Packet) -> Iterator[av.Packet]:
         """The same audio, in packets of the form that muxers take."""
-        if self._unwrapper:
-            yield from self._unwrapper.filter(packet)
+        if self._adts_to_asc:
+            yield from self._adts_to_asc.filter(packet)
         elif self._codec in _BUNDLED:
             parser = av.CodecContext.create(self._header.name, "r")
             ticks = round(_BUNDLED[self._codec] / float(packet.time_base))

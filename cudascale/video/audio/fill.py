@@ -5,12 +5,10 @@ from fractions import Fraction
 from typing import Any
 
 import av
-from av.stream import Stream
 
 from cudascale.video.audio.continuity import Continuity, Piece, start_of
 from cudascale.video.audio.convert import check_fill, silent_frame
 from cudascale.video.audio.settings import BLOCK_CODECS
-from cudascale.video.track import describe
 
 _SAMPLES_IN_PCM_PACKET = 1024
 
@@ -18,9 +16,9 @@ _SAMPLES_IN_PCM_PACKET = 1024
 class GapFiller:
     """A filter of packets that puts silent ones into gaps and cuts overlaps. It decodes nothing."""
 
-    def __init__(self, stream: Stream, encoder: Any, start: float | None) -> None:
-        """The `encoder` matches the stream, and is used up. Without a `start`, the first packet is on time."""
-        self._stream = stream
+    def __init__(self, label: str, encoder: Any, start: float | None) -> None:
+        """The `encoder` matches the track, and is used up. Without a `start`, the first packet is on time."""
+        self._label = label
         self._rate: int = encoder.sample_rate
         self._grain: int = encoder.frame_size or 1
         """The samples in one frame of the codec."""
@@ -34,7 +32,7 @@ class GapFiller:
 
     @property
     def notes(self) -> list[str]:
-        return self._continuity.notes(describe(self._stream))
+        return self._continuity.notes(self._label)
 
     def add(self, packet: av.Packet) -> Iterator[av.Packet]:
         grain = self._grain / self._rate
@@ -52,7 +50,7 @@ class GapFiller:
     def _place(self, piece: Piece[av.Packet], correction: int) -> Iterator[av.Packet]:
         if self._position is None:
             self._position = round((piece.start or 0) * self._rate)
-        check_fill(self._stream, correction * piece.grain)
+        check_fill(self._label, correction * piece.grain)
         most = _SAMPLES_IN_PCM_PACKET if self._grain == 1 else 1
         for done in range(0, correction, most):
             yield self._stamped(av.Packet(self._silence * min(most, correction - done)))
