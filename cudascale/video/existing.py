@@ -14,6 +14,7 @@ from cudascale.errors import Error
 from cudascale.video.headers import new_decoder
 from cudascale.video.options import FileOptions
 from cudascale.video.read import read
+from cudascale.video.receipt import Receipt
 from cudascale.video.source import Source
 from cudascale.video.tasks import TaskGroup
 
@@ -39,7 +40,7 @@ def find_fault(source: str, result: str, options: FileOptions) -> str | None:
         result_seconds, _ = _picture_span(result)
         if source == "-" or not os.path.isfile(source):
             return None  # A pipe can be read only once.
-        if _ends_with_source(source, result_seconds) and os.path.getmtime(source) <= os.path.getmtime(result):
+        if not _may_have_changed(source, result) and _ends_with_source(source, result_seconds):
             return None
         frames = _count_packets(result)
     except _UNREADABLE:
@@ -63,6 +64,15 @@ def looks_made_from(source: str, result: str, options: FileOptions) -> bool:
         )
     except _UNREADABLE:
         return False
+
+
+def _may_have_changed(source: str, result: str) -> bool:
+    """Whether `source` may differ from what `result` was made from. A hole that was filled leaves the ends alike."""
+    if receipt := Receipt.read(result):
+        return receipt != Receipt.for_source(source, result)
+    # Copying tools restore a file's old modification time, but cannot set the time of its last status change.
+    status = os.stat(source)
+    return max(status.st_mtime_ns, status.st_ctime_ns) > os.stat(result).st_mtime_ns
 
 
 def _open(name: str) -> closing[Source]:

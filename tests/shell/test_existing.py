@@ -62,11 +62,13 @@ def test_the_result_of_a_half_copied_input_is_short_once_the_copy_is_done(aged, 
     assert Path(target).read_bytes() == before
 
 
-def test_a_copy_that_keeps_its_old_date_is_noticed_too(aged):
-    whole = clip_bytes("matroska", 100, **SMALL)
-    Path("in.mkv").write_bytes(cut(whole))
+@pytest.mark.parametrize(("container", "spoil"), [("matroska", cut), ("mp4", with_a_hole)])
+def test_a_copy_that_keeps_its_old_date_is_noticed_too(aged, container, spoil):
+    whole = clip_bytes(container, 100, **SMALL)
+    Path("in.mkv").write_bytes(spoil(whole))
     resume("in.mkv", "out.mp4")
     aged("out.mp4")
+    assert resume("in.mkv", "out.mp4").status == "skipped"
     Path("in.mkv").write_bytes(whole)
     os.utime("in.mkv", (0, 0))
     assert resume("in.mkv", "out.mp4").status == "failed"
