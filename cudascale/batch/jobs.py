@@ -12,6 +12,7 @@ from cudascale.errors import InvalidValueError
 from cudascale.video.options import FileOptions
 from cudascale.video.receipt import Receipt
 from cudascale.video.report import FileError, Report
+from cudascale.video.target import is_device_or_pipe
 
 PIPE = "-"
 VIDEO_EXTENSIONS = frozenset(
@@ -58,9 +59,7 @@ def plan_jobs(
     originals = _without_outputs(list(inputs.values()), names, sizes, options.overwrite, passed_over)
     jobs = [Job(found.path, tuple((names.expand(found, size), size) for size in sizes)) for found in originals]
     _refuse_clashes(jobs)
-    if options.overwrite and folders:
-        jobs = _spare_originals(jobs, folders, options, passed_over)
-    return jobs, passed_over
+    return _without_refused(jobs, template, folders, options, passed_over), passed_over
 
 
 class _Template:
@@ -162,25 +161,37 @@ def _without_outputs(
         passed_over.append(Report(found.path, "", "skipped", notes=(f"its name is that of an output of {maker.path}",)))
 
 
-def _spare_originals(jobs: list[Job], folders: set[str], options: FileOptions, passed_over: list[Report]) -> list[Job]:
-    """Fails each output that would replace a file within the input folders, unless that is its earlier result."""
+def _without_refused(
+    jobs: list[Job], template: str, folders: set[str], options: FileOptions, passed_over: list[Report]
+) -> list[Job]:
+    """Fails each output whose name is taken by something that must be left alone."""
     roots = [os.path.realpath(folder) for folder in folders]
     kept = []
     for job in jobs:
         outputs = []
         for target, size in job.outputs:
-            is_inside = target != PIPE and any(map(PurePath(os.path.realpath(target)).is_relative_to, roots))
-            if is_inside and _may_be_original(target, job.source, options):
-                cause = (
-                    "a file among the inputs has this name and may be an original, so it is left alone; "
-                    "move or delete it, or choose another output"
-                )
+            if cause := _why_refused(job.source, target, template, roots, options):
                 passed_over.append(Report(job.source, target, "failed", notes=(cause,)))
             else:
                 outputs.append((target, size))
         if outputs:
             kept.append(Job(job.source, tuple(outputs)))
     return kept
+
+
+def _why_refused(source: str, target: str, template: str, roots: list[str], options: FileOptions) -> str | None:
+    if target == PIPE:
+        return None
+    # Opening a FIFO waits for a reader, and writing to a device may destroy what is on it.
+    if target != template and is_device_or_pipe(target):
+        return "a pipe, socket or device has this name, and is written to only if it is named as the one output"
+    is_inside = any(map(PurePath(os.path.realpath(target)).is_relative_to, roots))
+    if options.overwrite and is_inside and _may_be_original(target, source, options):
+        return (
+            "a file among the inputs has this name and may be an original, so it is left alone; "
+            "move or delete it, or choose another output"
+        )
+    return None
 
 
 def _may_be_original(target: str, source: str, options: FileOptions) -> bool:

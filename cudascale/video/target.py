@@ -26,7 +26,7 @@ class Target:
     def __init__(self, name: str, source: str | None = None) -> None:
         self.name = name
         self._path = Path(os.path.realpath(name))
-        self.is_stream = name == "-" or _is_device_or_pipe(name) or _is_device_or_pipe(self._path)
+        self.is_stream = name == "-" or is_device_or_pipe(name) or is_device_or_pipe(self._path)
         self._partial = self._path.parent / f".cudascale-{digest(self._path.name)}.part"
         self._lock_file = self._partial.with_suffix(".lock")
         self._locks = ExitStack()
@@ -138,5 +138,5 @@ class Target:
             return False
 
 
-def _is_device_or_pipe(path: str | Path) -> bool:
+def is_device_or_pipe(path: str | Path) -> bool:
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))

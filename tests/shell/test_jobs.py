@@ -123,3 +123,15 @@ def test_a_folder_with_no_videos_is_an_error():
     touch("in/notes.txt")
     with pytest.raises(FileError, match="no video files in in"):
         plan(["in"], "out/")
+
+
+@pytest.mark.parametrize("template", ["out/", "out/{name}.mp4"])
+@pytest.mark.parametrize("options", [{}, {"overwrite": True}, {"skip_existing": True}])
+def test_a_pipe_or_device_is_an_output_only_if_it_is_named_outright(template, options):
+    touch("in/a.mp4", "in/b.mp4", "in/c.mp4", "out/other")
+    os.mkfifo("out/a.mp4")
+    os.symlink(os.devnull, "out/b.mp4")
+    jobs, reports = plan_jobs(["in"], template, ["720p"], FileOptions(**options))
+    assert [job.source for job in jobs] == ["in/c.mp4"]
+    assert [report.status for report in reports if "pipe, socket or device" in report.notes[0]] == ["failed"] * 2
+    assert plan(["in/a.mp4"], "out/a.mp4", **options) == {"in/a.mp4": ["out/a.mp4"]}
