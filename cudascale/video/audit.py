@@ -18,6 +18,7 @@ from cudascale.video.chunks import READERS
 from cudascale.video.chunks.walk import ChunkWalk
 from cudascale.video.info import VideoInfo
 from cudascale.video.input_bytes import FileBytes, InputBytes, PipeBytes
+from cudascale.video.joins import JoinedHeaders
 from cudascale.video.packets import exact
 from cudascale.video.transport import TransportPackets
 
@@ -65,8 +66,10 @@ class Audit:
         self._positions: dict[int, tuple[int, int]] = {}  # where each stream's last two packets begin
         self._chunks: ChunkWalk | None = None
         self._transport: TransportPackets | None = None
+        self._joins: JoinedHeaders | None = None
         if self._data and self._format in READERS:
-            self._chunks = ChunkWalk(self._data, READERS[self._format](videos[0].frame_bytes))
+            self._joins = JoinedHeaders(container, self._data)
+            self._chunks = ChunkWalk(self._data, READERS[self._format](videos[0].frame_bytes), self._joins.compare)
         elif self._data and self._format == "mpegts":
             used = *(container.streams[video.index] for video in videos), *container.streams.audio
             self._transport = TransportPackets(self._data, {stream.id for stream in used if stream.cctx})
@@ -114,6 +117,8 @@ class Audit:
             yield f"it ends at {end:.2f} s of {declared:.2f} s" if end < declared - 0.1 else "its end is cut off"
         elif loss := self._loss_within():
             yield loss
+        if self._joins and self._joins.conflict:
+            yield self._joins.conflict
         yield from self._flagged_packets()
         yield from self._late_tracks()
 

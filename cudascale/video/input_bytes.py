@@ -90,3 +90,16 @@ class Tap:
 
 
 type InputBytes = FileBytes | PipeBytes
+
+
+class Tail:
+    """An input from `position` on, for a second demuxer to read in order. A pipe ends with what has come so far."""
+
+    def __init__(self, data: InputBytes, position: int) -> None:
+        self._data = data
+        self._position = position
+
+    def read(self, count: int) -> bytes:
+        data = self._data.read(self._position, count)
+        self._position += len(data)
+        return data

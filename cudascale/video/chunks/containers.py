@@ -111,6 +111,7 @@ class Flv(ChunkReader):
     """Tags, each followed by its own length. The metadata tag may give the length of the file."""
 
     signature = b"FLV\x01"
+    follows_new_headers = True
     _AUDIO, _VIDEO, _METADATA = 8, 9, 18
     _TYPE_MASK = 0xDF  # without the bit for encryption
 

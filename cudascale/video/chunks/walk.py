@@ -43,6 +43,8 @@ class ChunkReader:
     """Whether every finished file marks its end."""
     has_full_index = False
     """Whether a closed file lists all its packets, so that the lengths of its chunks do not matter."""
+    follows_new_headers = False
+    """Whether the demuxer takes up the header of a recording that is joined on."""
 
     def __init__(self) -> None:
         self.is_closed = False
@@ -56,9 +58,13 @@ class ChunkReader:
 
 
 class ChunkWalk:
-    """A walk through an input's chunks beside the demuxer, up to the first one that is wrong."""
+    """A walk through an input's chunks beside the demuxer, up to the first one that is wrong.
 
-    def __init__(self, data: InputBytes, reader: ChunkReader) -> None:
+    `on_ignored_header` is given the position of each later recording that will be read by the first one's header.
+    """
+
+    def __init__(self, data: InputBytes, reader: ChunkReader, on_ignored_header: Callable[[int], None]) -> None:
+        self._on_ignored_header = on_ignored_header
         self._data = data
         self._reader = reader
         self._position = 0
@@ -108,6 +114,8 @@ class ChunkWalk:
             return
         if chunk.starts_recording and start != self._first:
             self._last_recording = start
+            if not self._reader.follows_new_headers:
+                self._on_ignored_header(start)
         if chunk.track is not None:
             self._promised_packets[chunk.track] += chunk.packets
             if chunk.track not in self._streams:
