@@ -16,6 +16,7 @@ from av.container import InputContainer
 from cudascale.video import logs
 from cudascale.video.chunks import READERS
 from cudascale.video.chunks.walk import ChunkWalk
+from cudascale.video.complaints import COMPLAINTS, complains
 from cudascale.video.info import VideoInfo
 from cudascale.video.input_bytes import FileBytes, InputBytes, PipeBytes
 from cudascale.video.joins import JoinedHeaders
@@ -53,6 +54,7 @@ class Audit:
     ) -> None:
         self._container = container
         self._videos = videos
+        self._descriptor = descriptor
         self._origin = origin
         self._format = container.format.name.partition(",")[0]
         self._data: InputBytes | None = pipe if descriptor is None else FileBytes(descriptor, opened)
@@ -60,6 +62,8 @@ class Audit:
         self._counts: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()
         self._ends: dict[int, int] = {}
+        self._next_dts: dict[int, int] = {}
+        self._has_gap = False
         self._corrupt: list[tuple[int, int]] = []
         self._splices: set[tuple[int, int]] = set()
         self._last_position = 0
@@ -84,6 +88,8 @@ class Audit:
             self._corrupt.append((index, self._counts[index]))
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             self._ends[index] = max(stamp + (packet.duration or 0), self._ends.get(index, stamp))
+        if self._format in COMPLAINTS:
+            self._look_for_gap(packet)
         if (position := packet.pos) is None:
             return
         self._last_position = max(position, self._last_position)
@@ -93,6 +99,12 @@ class Audit:
             self._chunks.claim(position, index)
         if self._transport:
             self._positions[index] = self._positions.get(index, (0, 0))[1], position
+
+    def _look_for_gap(self, packet: av.Packet) -> None:
+        if packet.dts is not None and packet.duration:
+            if packet.dts - self._next_dts.get(packet.stream_index, packet.dts) > packet.duration / 2:
+                self._has_gap = True
+            self._next_dts[packet.stream_index] = packet.dts + packet.duration
 
     def note_splice(self, index: int) -> None:
         """Where two recordings were joined, the demuxer takes the last packets of the first for corrupt."""
@@ -117,6 +129,8 @@ class Audit:
             yield f"it ends at {end:.2f} s of {declared:.2f} s" if end < declared - 0.1 else "its end is cut off"
         elif loss := self._loss_within():
             yield loss
+        elif self._skipped_damage(declared - end):
+            yield "it is garbled partway through, and packets are missing"
         if self._joins and self._joins.conflict:
             yield self._joins.conflict
         yield from self._flagged_packets()
@@ -169,6 +183,13 @@ class Audit:
                 if self._bytes[video.index] < sum(entry.size for entry in entries):
                     return "frames that its index lists cannot be read"
         return None
+
+    def _skipped_damage(self, shortfall: float) -> bool:
+        """Healthy recordings have gaps too, so missing time is only the reason to ask the demuxer."""
+        if self._format not in COMPLAINTS or self._descriptor is None:
+            return False
+        lacks_time = self._has_gap or shortfall > 1 / self._videos[0].rate
+        return lacks_time and complains(self._descriptor, self._format)
 
     def _flagged_packets(self) -> Iterator[str]:
         count = sum(packet not in self._splices for packet in self._corrupt)

@@ -5,6 +5,7 @@ import pickle
 import random
 import threading
 from contextlib import closing, suppress
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -40,6 +41,9 @@ KINDS = {
     "a.h264": ("libx264", None, {}),
     "a.apng": ("apng", None, {}),
     "a.gif": ("gif", None, {}),
+    "a.wtv": ("mpeg2video", "mp2", {}),
+    "a.swf": ("flv", None, {}),
+    "a.mjpeg": ("mjpeg", None, {}),
 }
 SPOILINGS = {
     "cut": lambda data, at, dice: data[:at],
@@ -60,6 +64,11 @@ def noise(count=COUNT, format="yuv420p"):
         yield av.VideoFrame.from_ndarray(dice.integers(0, 256, (48, 64, 3), np.uint8), "rgb24").reformat(format=format)
 
 
+def tick_in_frames(stream):
+    """SWF's muxer takes the time base for the frame rate."""
+    stream.time_base = Fraction(1, 25)
+
+
 @pytest.fixture(scope="module")
 def healthy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("healthy")
@@ -68,9 +77,10 @@ def healthy(tmp_path_factory):
         codec, sound, muxing = KINDS[name]
         if not (path := folder / name).exists():
             parts = [lambda output: add_sound(output, COUNT / 25, sound)] if sound else []
-            pictures = noise(format={"apng": "rgb24", "gif": "rgb8"}.get(codec, "yuv420p"))
+            pictures = noise(format={"apng": "rgb24", "gif": "rgb8", "mjpeg": "yuvj420p"}.get(codec, "yuv420p"))
             options = {"g": "10", "bf": "0"} if codec in ("libx264", "libvpx") else {}
-            clip(path, pictures, *parts, muxing=muxing, codec=codec, options=options)
+            edit = tick_in_frames if name == "a.swf" else None
+            clip(path, pictures, *parts, muxing=muxing, codec=codec, options=options, edit=edit)
         return path
 
     return make
@@ -113,19 +123,34 @@ def test_each_spoiling_is_reported_and_health_is_not(tmp_path, healthy, name):
     for spoiling, spoil in SPOILINGS.items():
         if name == "a.h264" and spoiling not in ("zeroed tail", "hole"):  # A raw stream has no lengths to go by.
             continue
-        at = dice.randrange(len(data) * 3 // 10, len(data) * 6 // 10)
+        # The second half of a short WTV file is tables and padding.
+        span = inspect(healthy(name)).packets[-1].pos if name == "a.wtv" else len(data)
+        at = dice.randrange(span * 3 // 10, span * 6 // 10)
+        if name == "a.wtv" and spoiling not in ("hole", "garbage"):  # Without its last sectors it cannot be opened.
+            continue
         if not is_reported(tmp_path / name, spoil(data, at, dice)):
             missed.append((spoiling, at))
     assert not missed
 
 
-@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.ogv", "a.wmv", "a.flv", "a.nut", "a.y4m", "a.ts"])
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv", "a.ogv", "a.wmv", "a.flv", "a.nut", "a.y4m", "a.ts", "a.swf"])
 def test_a_pipe_is_checked_like_a_file(tmp_path, healthy, name):
     data = healthy(name).read_bytes()
     os.mkfifo(pipe := tmp_path / name)
     assert not audit(pipe, data)
     for spoiling in "cut", "hole":
         assert audit(pipe, SPOILINGS[spoiling](data, len(data) // 2 + 1, None))
+
+
+def test_a_gap_in_a_whole_wtv_recording_is_no_damage(tmp_path):
+    assert not audit(clip(tmp_path / "in.wtv", frames(20), codec="mpeg2video", times=[*range(10), *range(50, 60)]))
+
+
+def test_flat_pictures_and_padding_in_raw_mjpeg_are_no_damage(tmp_path):
+    grey = av.VideoFrame.from_ndarray(np.full((480, 640, 3), 128, np.uint8), "rgb24").reformat(format="yuvj444p")
+    picture = clip(tmp_path / "one.mjpeg", [grey], codec="mjpeg").read_bytes()
+    assert bytes(2000) in picture
+    assert not audit(tmp_path / "in.mjpeg", (picture + bytes(9000)) * 5)
 
 
 def test_a_cut_file_whose_last_bytes_point_nowhere_still_opens(tmp_path, healthy):

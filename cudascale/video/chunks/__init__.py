@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from cudascale.video.chunks.containers import Asf, Avi, Flv, Matroska, Mp4, Mxf, Ogg, ProgramStream, RealMedia
+from cudascale.video.chunks.containers import Asf, Avi, Flv, Matroska, Mp4, Mxf, Ogg, ProgramStream, RealMedia, Swf
 from cudascale.video.chunks.nut import Nut
-from cudascale.video.chunks.streams import AnnexB, Dv, Gif, Ivf, Png, Y4m
+from cudascale.video.chunks.streams import AnnexB, Dv, Gif, Ivf, Jpeg, Png, Y4m
 from cudascale.video.chunks.walk import ChunkReader
 
 # By FFmpeg's name for the demuxer. Each takes the size of a raw picture, which only Y4M needs.
@@ -26,5 +26,8 @@ READERS: dict[str, Callable[[int], ChunkReader]] = {
     "h264": lambda _: AnnexB(),
     "hevc": lambda _: AnnexB(),
     "rm": lambda _: RealMedia(),
+    "swf": lambda _: Swf(),
+    "mjpeg": lambda _: Jpeg(),
+    "jpeg_pipe": lambda _: Jpeg(),
     "nut": lambda _: Nut(),
 }

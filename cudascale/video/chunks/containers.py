@@ -307,3 +307,31 @@ class RealMedia(ChunkReader):
             self.is_closed = not packets  # A live stream does not count them, and is not followed.
             return Chunk(18)
         return Chunk(length) if _FOURCC.match(kind) and not self.is_closed else None
+
+
+class Swf(ChunkReader):
+    """Tags, of which an empty one ends the file. A compressed file is not followed."""
+
+    signature = rb"\AFWS"
+    must_close = True
+    _LONG_FORM = 0x3F
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._declared_end = 0
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        if head.startswith(b"FWS") and (self.is_closed or not position):
+            self.is_closed = False
+            self._declared_end = position + int.from_bytes(head[4:8], "little")
+            rectangle_bits = 5 + 4 * (head[8] >> 3)
+            return Chunk(12 + (rectangle_bits + 7) // 8, starts_recording=True)
+        if self.is_closed:
+            return None
+        tag, long_size = struct.unpack_from("<HI", head)
+        if not tag:
+            # A file that was written to a pipe declares a length that is made up.
+            self.is_closed = position + 2 == self._declared_end or len(read(3)) == 2
+            return Chunk(2) if self.is_closed else None
+        size = tag & self._LONG_FORM
+        return Chunk(6 + long_size if size == self._LONG_FORM else 2 + size)

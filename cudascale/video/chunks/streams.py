@@ -89,6 +89,63 @@ class Png(ChunkReader):
         return Chunk(12 + length)
 
 
+class Jpeg(ChunkReader):
+    """Raw MJPEG: segments, and scans that run up to the next marker. Cameras may pad between pictures."""
+
+    signature = rb"\xff\xd8\xff[\xc0-\xc4\xdb\xdd\xe0-\xef\xfe]"
+    _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # Restart markers are part of a scan.
+    _FIRST_MARKER, _START, _END, _SCAN, _FILL = 0xC0, 0xD8, 0xD9, 0xDA, 0xFF
+    _FRAME_HEADERS = 0xC0, 0xC1, 0xC2
+    _ZERO_RUN = bytes(256)
+    # A flat picture can be coded as nothing but zeros, two bits for each 8x8 block of up to four components.
+    _PIXELS_PER_ZERO = 64
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_in_scan = False
+        self._most_zeros: int | None = None
+        self._zeros = 0
+
+    def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
+        if self.is_closed and not re.match(self.signature, head):
+            return self._up_to(re.search(self.signature, data := read(REACH)), data)
+        if self._is_in_scan and not self._MARKER.match(head):
+            return self._scan(read(REACH))
+        marker = head[1]
+        if head[0] != self._FILL or marker < self._FIRST_MARKER:
+            return None
+        self._is_in_scan = marker == self._SCAN
+        self.is_closed = marker == self._END
+        if marker == self._FILL:
+            return Chunk(1)
+        if marker in (self._START, self._END):
+            self._most_zeros = None
+            return Chunk(2)
+        if marker in self._FRAME_HEADERS:
+            height, width = struct.unpack_from(">HH", head, 5)
+            self._most_zeros = width * height // self._PIXELS_PER_ZERO + len(self._ZERO_RUN)
+        self._zeros = 0
+        return Chunk(2 + int.from_bytes(head[2:4]))
+
+    def _scan(self, data: bytes) -> Chunk | None:
+        """Zeros decode without an error, so only the length of a run tells that it is a hole."""
+        if data.startswith(self._ZERO_RUN):
+            run = len(data) - len(data.lstrip(b"\0"))
+            self._zeros += run
+            return None if self._most_zeros and self._zeros > self._most_zeros else Chunk(run)
+        self._zeros = 0
+        stretch = self._up_to(self._MARKER.search(data), data)
+        run_at = data.find(self._ZERO_RUN, 0, stretch.length)
+        return stretch if run_at < 0 else Chunk(run_at)
+
+    @staticmethod
+    def _up_to(found: re.Match[bytes] | None, data: bytes) -> Chunk:
+        if found:
+            return Chunk(found.start())
+        # The next chunk overlaps, for a marker that lies across the two.
+        return Chunk(REACH - 3 if len(data) == REACH else len(data))
+
+
 class AnnexB(ChunkReader):
     """Raw H.264 or HEVC. Its units do not give their lengths, but some runs of bytes are forbidden in them."""
 
