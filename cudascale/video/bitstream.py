@@ -142,3 +142,15 @@ def with_captions(packet: av.Packet, codec: str, captions: bytes) -> av.Packet:
     for name in "pts", "dts", "duration", "time_base", "is_keyframe":
         setattr(result, name, getattr(packet, name))
     return result
+
+
+def is_hidden_frame(codec: str, packet: av.Packet) -> bool:
+    """VP8 and VP9 may send a frame that is never shown as a packet of its own, with a neighbour's time."""
+    if codec not in ("vp8", "vp9"):
+        return False
+    data = memoryview(packet)
+    if codec == "vp8":
+        return not data[0] & 0x10  # show_frame, RFC 6386 section 9.1
+    is_superframe = data[-1] & 0xE0 == 0xC0
+    flags = data[0] << 1 if data[0] & 0x30 == 0x30 else data[0]  # Profile 3 has one more reserved bit.
+    return not is_superframe and not flags & 0b1010  # show_existing_frame and show_frame

@@ -19,7 +19,7 @@ _FEWEST_GAPS_OF_A_GRID = 4
 # A step this much longer than the usual one has room for another frame.
 _HOLE = 1.5
 
-type LookAhead = Callable[[int], list[int]]
+type LaterTimes = Callable[[int], list[int]]
 """Returns the times of up to this many later packets."""
 
 
@@ -38,6 +38,7 @@ class StreamClock:
     def __init__(self, name: str, time_base: Fraction, step: float) -> None:
         self.name = name
         self.time_base = time_base
+        self._half_second = float(1 / (2 * time_base))
         self.step = step
         """The distance expected from one packet to the next."""
         self.waiting: deque[Stamp] = deque()
@@ -58,7 +59,12 @@ class StreamClock:
         """How far a healthy stamp can lie before the one in front of it."""
         return 0
 
-    def is_in_line(self, time: int, stamp: Stamp, look_ahead: LookAhead) -> bool:
+    @property
+    def longest_jitter(self) -> float:
+        """A stamp that is further than this from where it was expected is a jump."""
+        return max(self._half_second, self.reorder_reach)
+
+    def is_in_line(self, time: int, stamp: Stamp, look_ahead: LaterTimes) -> bool:
         """The quick test that a healthy packet passes."""
         raise NotImplementedError
 
@@ -112,7 +118,7 @@ class AudioClock(StreamClock):
     def __init__(self, name: str, time_base: Fraction) -> None:
         super().__init__(name, time_base, 0)
 
-    def is_in_line(self, time: int, stamp: Stamp, look_ahead: LookAhead) -> bool:
+    def is_in_line(self, time: int, stamp: Stamp, look_ahead: LaterTimes) -> bool:
         return self.latest is None or (time >= self.latest and self._is_near(time, self.end))
 
     def is_behind(self, time: int, stamp: Stamp) -> bool:
@@ -183,7 +189,7 @@ class VideoClock(StreamClock):
             return self._before_gop
         return max(self._recent[-1 - self._depth], self._before_gop)
 
-    def is_in_line(self, time: int, stamp: Stamp, look_ahead: LookAhead) -> bool:
+    def is_in_line(self, time: int, stamp: Stamp, look_ahead: LaterTimes) -> bool:
         """On the frame rate's grid, in a free place, with the places that it skips filled by the next packets."""
         latest = self.latest
         if latest is None:
@@ -192,7 +198,8 @@ class VideoClock(StreamClock):
         if abs(time - latest - steps * self.step) > self._tolerance:
             return False
         if steps < 1:
-            return time > self._floor and not stamp.starts_gop and not self._is_taken(time, self._tolerance)
+            is_free = time > self._floor and not self._is_taken(time, self._tolerance)
+            return is_free and steps >= -self._most_overtaken and not stamp.starts_gop
         if self._depth:  # A frame that moves on while a place behind it is still empty may belong there.
             before = self._recent[-2 - self._depth :]
             if latest - before[0] > (len(before) - 0.5) * self.step:
@@ -270,11 +277,14 @@ class VideoClock(StreamClock):
         """Whether the other frames are evenly spaced, with a hole where this one was and no room where it is."""
         # The last times that were looked at still lack the B-frames between them.
         gaps = self._gaps(later)[: LOOK_AHEAD - _MOST_B_FRAMES - 8]
-        if len(gaps) < _FEWEST_GAPS_OF_A_GRID:
+        # Near the end of the stream, the frames just before must show what is even.
+        settled = [time for time in self._recent if time <= self._floor][-8:]
+        evidence = gaps if len(gaps) > 2 * _FEWEST_GAPS_OF_A_GRID else [*pairwise(settled), *gaps]
+        if not gaps or len(evidence) < _FEWEST_GAPS_OF_A_GRID:
             return False
-        step = statistics.median_low(end - start for start, end in gaps)
-        uneven = [(start, end) for start, end in gaps if abs(end - start - step) > self._tolerance]
-        if len(uneven) > 1 + len(gaps) // 8 or step < 4 * self._tolerance:
+        step = statistics.median_low(end - start for start, end in evidence)
+        uneven = [(start, end) for start, end in evidence if abs(end - start - step) > self._tolerance]
+        if len(uneven) > 1 + len(evidence) // 8 or step < 4 * self._tolerance:
             return False
         has_hole = any(abs(end - start - 2 * step) <= self._tolerance for start, end in gaps[: self._places])
         fills_a_gap = any(start < time < end and end - start >= _HOLE * step for start, end in uneven)
@@ -282,8 +292,9 @@ class VideoClock(StreamClock):
         return has_hole and not fills_a_gap and not comes_next
 
     def _is_impossible(self, time: int, later: list[int]) -> bool:
-        """Whether another frame has this time, or a decoder would have to hold back more frames than it does."""
-        if time in later:
+        """Whether another frame has this time, it is beyond the reach of B-frames, or it needs deeper reordering."""
+        assert self.latest is not None
+        if time in later or abs(time - self.latest) > (self._most_overtaken + 1) * self.step:
             return True
         decoded = list(self._recent)
         for each in time, *later:

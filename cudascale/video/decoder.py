@@ -154,8 +154,8 @@ class Decoder:
 
     def _is_beyond_nvdec(self, frames: list[av.VideoFrame], packet: av.Packet | None, history: _History) -> bool:
         for frame in frames:
-            # FFmpeg looks for chroma in the wrong place after NVDEC has padded a picture of odd size.
-            if frame.width % 2 or frame.height % 2:
+            # NVDEC pads a picture of odd size, and FFmpeg then gives it the padded size or misplaces its chroma.
+            if any(side % 2 for side in (frame.width, frame.height, self.context.width, self.context.height)):
                 return True
             # It also starts a new NVDEC decoder for a new size, which lacks the pictures that this one refers to.
             if self._has_delivered and (frame.width, frame.height) != self._size and not frame.key_frame:

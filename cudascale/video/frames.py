@@ -7,7 +7,7 @@ import av
 from cudascale.video.decoder import MOST_PACKETS_ON_TRIAL, Decoder, DecoderPool
 from cudascale.video.diagnostics import Diagnostics
 from cudascale.video.display_order import DisplayOrder
-from cudascale.video.packets import exact
+from cudascale.video.packets import exact, has_guessed_time
 from cudascale.video.scheduler import OVERLAP
 from cudascale.video.segment import Segment
 from cudascale.video.timed_frame import TimedFrame
@@ -85,15 +85,18 @@ class _SegmentDecoder:
         self._awaited: set[int] = set()
         self._since_the_cut: list[av.Packet | None] = []
         self._first_pts: int | None = None
+        self._has_own_times = self._video.has_display_times
         self._packets_are_frames = self._video.codec in _ONE_FRAME_A_PACKET
         self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
 
     def frames(self) -> Iterator[Decoded]:
         """Every frame from the segment's keyframe on, at times that rise."""
         for frame, pts in self._in_display_order():
-            if pts != frame.pts and self._video.has_display_times:
+            if pts != frame.pts and self._has_own_times:
                 self._diagnostics.notes.add("put frame times that were out of order into the order of the pictures")
             if self._is_from_start(pts):
+                if self._first_pts is None:
+                    self._note_first(pts)
                 frame.pts = pts
                 yield frame
 
@@ -134,8 +137,6 @@ class _SegmentDecoder:
             duration = decoded.duration if decoded.duration > 0 else self._usual_duration
             self._awaited.discard(pts)
             self._packets_are_frames &= not decoded.interlaced_frame
-            if self._first_pts is None and self._is_from_start(pts):
-                self._note_first(pts)
             if decoder.errors > errors:
                 errors = decoder.errors
                 self._order.note_damage()
@@ -155,6 +156,7 @@ class _SegmentDecoder:
         for packet in self._segment.packets():
             if packet.pts is not None and not packet.is_discard:
                 self._awaited.add(packet.pts)
+                self._has_own_times &= not has_guessed_time(packet)
                 if self._is_from_start(packet.pts):
                     self._order.expect(packet.pts)
             yield from self._decode(packet)

@@ -6,6 +6,7 @@ import av
 
 # What a packet costs beside its data, so that queues bounded in bytes are bounded for tiny packets too.
 PACKET_OVERHEAD = 512
+_GUESSED = object()
 
 
 def weight(packet: av.Packet) -> int:
@@ -15,3 +16,12 @@ def weight(packet: av.Packet) -> int:
 
 def exact(ratio: av.AVRational | Fraction | int) -> Fraction:
     return Fraction(ratio.numerator, ratio.denominator or 1)
+
+
+def mark_time_as_guessed(packet: av.Packet) -> None:
+    """Says that a video packet had no time, and was given one that may belong to a frame near it."""
+    packet.opaque = _GUESSED
+
+
+def has_guessed_time(packet: av.Packet) -> bool:
+    return packet.opaque is _GUESSED

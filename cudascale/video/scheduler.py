@@ -16,7 +16,7 @@ import av
 
 from cudascale.video.bitstream import EntryPoints
 from cudascale.video.info import VideoInfo
-from cudascale.video.packets import PACKET_OVERHEAD, weight
+from cudascale.video.packets import PACKET_OVERHEAD, has_guessed_time, weight
 from cudascale.video.runtime import Runtime
 from cudascale.video.segment import Segment
 from cudascale.video.source import Source
@@ -143,6 +143,7 @@ class _Cutter[T]:
         """Packets that wait until the overlap after them is known. An entry point has its sequence parameters."""
         self._previous_pts: int | None = None
         self._has_display_times = False
+        self._has_guessed_times = False
         self._latest: int | None = None
         self._first_key: int | None = None
         self._gop: list[av.Packet] = []
@@ -180,10 +181,12 @@ class _Cutter[T]:
         if packet.pts is not None and self._previous_pts is not None and packet.pts < self._previous_pts:
             self._has_display_times = True
         self._previous_pts = packet.pts
+        self._has_guessed_times |= has_guessed_time(packet)
         if not self._entries.is_entry(packet):
             return False
-        # Where times are in decoding order, they do not tell which pictures an open GOP shows before its keyframe.
-        return self._entries.is_closed or self._has_display_times or not self._work.video.header.reorder_depth
+        # Times that are guessed or in decoding order do not tell which pictures an open GOP shows before its keyframe.
+        has_true_times = self._has_display_times and not self._has_guessed_times
+        return self._entries.is_closed or has_true_times or not self._work.video.header.reorder_depth
 
     def _ends_before(self, key: av.Packet) -> bool:
         if not (self._may_cut and self._work.should_cut and self._times):
@@ -191,6 +194,8 @@ class _Cutter[T]:
         assert key.pts is not None and self._latest is not None
         times = [pts for packet, _ in self._upcoming if (pts := _shown_at(packet)) is not None]
         leading = [pts for pts in times if pts < key.pts]
+        if leading and self._has_guessed_times:
+            return False
         if any(pts < key.pts for pts in times[len(leading) + 1 :]):
             return False  # Leading pictures come straight after their keyframe, or its second field.
         return key.pts > self._latest and self._work.should_cut(self._segment.first_index, self._times + leading)

@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import BinaryIO
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
@@ -22,12 +23,13 @@ from cudascale.video.bitstream import EntryPoints
 from cudascale.video.headers import new_decoder, read_header, software_decoder_name
 from cudascale.video.info import MediaInfo, VideoInfo
 from cudascale.video.input_bytes import InputFile, PipeBytes, Tap
+from cudascale.video.look_ahead import is_fragmented
 from cudascale.video.machine import MACHINE
 from cudascale.video.packets import weight
 from cudascale.video.probe import STAMPS_TO_MEASURE, describe_media, describe_video, stated_rate
 from cudascale.video.report import FileError
 from cudascale.video.tasks import TaskGroup
-from cudascale.video.timeline import Timeline, is_fragmented
+from cudascale.video.timeline import Timeline
 
 _HEAD_BYTES, _BURST_BYTES = 64 << 20, 1 << 20
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
@@ -111,7 +113,8 @@ class Source:
 
     def _hold_last_frames(self) -> None:
         """FLV and ASF give a frame no duration, so only the file's own says how long the last one stays on screen."""
-        if self.container.duration_estimation_method != "stream" or not self.seconds:
+        is_stated = self.container.duration_estimation_method == "stream"
+        if self._format not in ("flv", "asf") or not is_stated or not self.seconds:
             return
         if self.container.streams.subtitles:  # The last of them may be what runs on.
             return
@@ -228,7 +231,7 @@ class Source:
         firsts = {stream.index for stream in self.container.streams if is_cover(stream) or is_adts(stream)}
         audio = {stream.index for stream in self.container.streams.audio}
         found, held = {}, 0
-        stamps: dict[int, list[int]] = {index: [] for index in waiting}
+        stamps: dict[int, list[tuple[int | None, int | None]]] = {index: [] for index in waiting}
         # A pipe may be live, so it is measured only if it must be.
         unmeasured = {
             stream.index
@@ -256,8 +259,8 @@ class Source:
             if packet.size:
                 self.first_packets.setdefault(index, packet)
                 firsts.discard(index)
-            if index in unmeasured and (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                stamps[index].append(stamp)
+            if index in unmeasured and packet.size:
+                stamps[index].append((packet.pts, packet.dts))
                 if len(stamps[index]) == STAMPS_TO_MEASURE:
                     unmeasured.remove(index)
             if index in waiting and packet.size:
@@ -270,7 +273,7 @@ class Source:
             self._rewind()
         streams = self.container.streams.video
         return [
-            describe_video(stream, *found[stream.index], stamps[stream.index])
+            describe_video(stream, *found[stream.index], _first_times(stamps[stream.index]))
             for stream in streams
             if stream.index in found
         ]
@@ -285,6 +288,18 @@ class Source:
             return "this MP4 or MOV file has its index at the end, so it cannot come through a pipe; give its name"
         causes = [*logs.messages(self._opening_log()), "the track is empty or damaged"]
         return f"no frame of the input can be decoded ({causes[0]})"
+
+
+def _first_times(stamps: list[tuple[int | None, int | None]]) -> list[int]:
+    """A time for each packet, from their pts and dts. MPEG needs a stamp only every 0.7 s, and the rest lie between."""
+    shown = [pts for pts, _ in stamps if pts is not None]
+    if len(shown) == len(stamps):
+        return shown
+    known = {place: dts for place, (_, dts) in enumerate(stamps) if dts is not None}
+    if len(known) < 2:
+        return []
+    places = range(min(known), max(known) + 1)
+    return [round(time) for time in np.interp(places, list(known), list(known.values()))]
 
 
 def _index_steps_back(streams: Iterable[Stream]) -> bool:

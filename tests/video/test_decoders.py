@@ -21,6 +21,7 @@ ON_A_GPU = SimpleNamespace(device="cuda:0", machine=Machine(), use_device=lambda
 
 class StandIn:
     crop_left = 0
+    width, height = 64, 48
     sizes_from = None
     """A pts, and the size that frames claim from there on."""
 

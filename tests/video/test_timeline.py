@@ -14,9 +14,10 @@ import pytest
 
 import cudascale
 from cudascale.video import pipeline
+from cudascale.video.look_ahead import _programme_shifts
 from cudascale.video.source import Source
 from cudascale.video.tasks import TaskGroup
-from tests.video.media import add_sound, add_text, clip, frames, inspect, remux
+from tests.video.media import add_sound, add_text, add_video, clip, frames, inspect, remux
 
 COUNT = 150
 GOPS = {
@@ -235,6 +236,88 @@ def test_a_frame_rate_that_is_not_stated_is_measured(tmp_path):
             assert opened.videos[0].rate == 60, stated
         # DefaultDuration becomes a Void element.
         source.write_bytes(source.read_bytes().replace(b"\x23\xe3\x83\x84\x02\x62\x5a\x00", b"\xec\x86" + bytes(6)))
+
+
+def without_stamps(source, keep):
+    """An MPEG-TS file in which only keyframes and every `keep`th picture have a time, as the standard allows."""
+    data = bytearray(source.read_bytes())
+    for number, packet in enumerate(stored_packets(source, "video")):
+        if not packet.is_keyframe and number % keep:
+            at = data.index(b"\0\0\1\xe0", packet.pos)
+            data[at + 7] &= 0x3F
+            data[at + 9 : at + 9 + data[at + 8]] = b"\xff" * data[at + 8]
+    return data
+
+
+@pytest.mark.parametrize("gop", GOPS)
+@pytest.mark.parametrize("keep", [5, 12])
+@pytest.mark.parametrize("jobs", [1, 3])
+def test_pictures_without_stamps_keep_their_places(tmp_path, halve, healthy, monkeypatch, gop, keep, jobs):
+    monkeypatch.setattr(pipeline, "_is_cheap_join", lambda *_: True)
+    (source := tmp_path / "in.ts").write_bytes(without_stamps(healthy[".ts", gop], keep))
+    found, plain = halve(source, ".mkv", size=None, codec="ffv1", jobs=jobs), inspect(healthy[".ts", gop])
+    assert (np.diff(found.times), found.notes) == (pytest.approx([0.04] * (COUNT - 1), abs=0.0011), "")
+    assert all(np.array_equal(a.to_ndarray(), b.to_ndarray()) for a, b in zip(found.frames, plain.frames))
+
+
+@pytest.mark.parametrize("error", [10_000, -3000])
+def test_a_stray_stamp_on_a_whole_cluster_costs_only_that_cluster(tmp_path, error):
+    sound, long_clusters = partial(add_sound, seconds=20), {"cluster_time_limit": "9000"}
+    gops = {"x264-params": "keyint=125:scenecut=0"}
+    original = clip(tmp_path / "a.mkv", frames(500), sound, options=gops, muxing=long_clusters)
+    data = bytearray(original.read_bytes())
+    at = data.rindex(b"\xe7\x82", 0, stored_packets(original, "video")[250].pos) + 2
+    data[at : at + 2] = (int.from_bytes(data[at : at + 2]) + error).to_bytes(2)
+    (source := tmp_path / "in.mkv").write_bytes(data)
+    before, after = settled(original), settled(source)
+    assert after.video == pytest.approx(before.video, abs=0.002)
+    assert after.audio == pytest.approx(before.audio, abs=0.002)
+    assert len(after.repairs) == 2 and all("a stray" in note for note in after.repairs)
+
+
+@pytest.mark.parametrize(("place", "error"), [(0, -1000), (1, -1000), (-2, 20_000)])
+def test_a_stray_among_the_first_or_last_b_frames(tmp_path, halve, place, error):
+    sound, late = partial(add_sound, seconds=2, codec="mp2", start=2), {"times": range(50, 100)}
+    original = clip(tmp_path / "a.ts", frames(50), sound, codec="mpeg2video", options={"bf": "2"}, **late)
+    data = bytearray(original.read_bytes())
+    move_stamp(data, ".ts", stored_packets(original, "video")[place], error)
+    (source := tmp_path / "in.ts").write_bytes(data)
+    assert halve(source, ".mkv").times == pytest.approx(np.arange(50) / 25, abs=0.012)
+
+
+def test_a_restart_from_a_late_clock_is_no_gap(tmp_path):
+    late = clip(tmp_path / "a.flv", frames(50), times=range(500_000, 502_000, 40)).read_bytes()
+    (source := tmp_path / "in.flv").write_bytes(joined(".flv", late, clip(tmp_path / "b.flv", frames(50)).read_bytes()))
+    assert settled(source).video == pytest.approx(np.arange(100) / 25)
+
+
+@pytest.mark.parametrize("suffix", [".ts", ".mkv"])
+@pytest.mark.parametrize("start", [3, 3.3])
+def test_audio_that_never_steps_back_follows_a_restart(tmp_path, suffix, start):
+    first = clip(tmp_path / f"a{suffix}", frames(75), partial(add_sound, seconds=3, codec="mp2"))
+    second = clip(tmp_path / f"b{suffix}", frames(125), partial(add_sound, seconds=1, codec="mp2", start=start))
+    (source := tmp_path / f"in{suffix}").write_bytes(first.read_bytes() + second.read_bytes())
+    found, alone = settled(source), settled(second)
+    assert found.audio[-1] - found.video[-1] == pytest.approx(alone.audio[-1] - alone.video[-1], abs=0.002)
+
+
+def test_programmes_with_clocks_of_their_own_run_side_by_side():
+    def stream(index, start):
+        return SimpleNamespace(index=index, start_time=90_000 * start, time_base=av.AVRational(1, 90_000))
+
+    streams = [stream(0, 100), stream(1, 101), stream(2, 3000), stream(3, 3001), stream(4, 102)]
+    programmes = [SimpleNamespace(streams=each) for each in (streams[:2], streams[2:4], streams[4:], [])]
+    shifts = _programme_shifts(SimpleNamespace(streams=streams, programs=programmes), 0)
+    assert shifts == {2: -2900 * 90_000, 3: -2900 * 90_000}
+
+
+@pytest.mark.parametrize(("name", "codec"), [("avi", "mpeg4"), ("ivf", "libvpx")])
+def test_a_placeholder_for_the_length_holds_no_frame(tmp_path, halve, name, codec):
+    parts = []
+    with av.open(SimpleNamespace(write=lambda data: parts.append(bytes(data)), name="pipe"), "w", name) as output:
+        output.mux(add_video(output, frames(25), codec))
+    (source := tmp_path / f"in.{name}").write_bytes(b"".join(parts))
+    assert halve(source, ".mkv").seconds == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [(".flv", "flv"), (".wmv", "wmv2")])
