@@ -292,9 +292,9 @@ class VideoClock(StreamClock):
         return has_hole and not fills_a_gap and not comes_next
 
     def _is_impossible(self, time: int, later: list[int]) -> bool:
-        """Whether another frame has this time, it is beyond the reach of B-frames, or it needs deeper reordering."""
-        assert self.latest is not None
-        if time in later or abs(time - self.latest) > (self._most_overtaken + 1) * self.step:
+        """Whether another frame has this time, none is anywhere near it, or it needs deeper reordering."""
+        nearest = min(abs(time - other) for other in (*self._recent, *later))
+        if nearest == 0 or nearest > (self._most_overtaken + 1) * self.step:
             return True
         decoded = list(self._recent)
         for each in time, *later:

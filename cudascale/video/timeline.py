@@ -148,7 +148,7 @@ class Timeline:
         if not (self._is_live and video and is_plain_gap):
             later = self._ahead.times(clock, LOOK_AHEAD)
         if not (clock.is_stray(time, stamp, later) or self._is_past_the_end(clock, time, later)):
-            if error := self._mend_fragment(clock, time):
+            if error := self._mend_fragment(clock, time, stamp):
                 return time - error
             self._runs.follow(clock, ticks, stamp)
             time = ticks + clock.shift
@@ -166,14 +166,14 @@ class Timeline:
         limit = (self._stated_end + 1) / clock.time_base
         return not self._runs.restarts and clock.end <= limit < time and max(later, default=0) < time
 
-    def _mend_fragment(self, clock: StreamClock, time: int) -> int:
+    def _mend_fragment(self, clock: StreamClock, time: int, stamp: Stamp) -> int:
         """Moves the rest of a fragment or cluster whose common stamp is a stray. Returns the error in ticks, or 0."""
-        if self._is_live or abs(time - clock.end) <= clock.longest_jitter:
+        if self._is_live or not (clock.is_behind(time, stamp) or time - clock.end > clock.longest_jitter):
             return 0
         stamps = self._ahead.stamps(clock, _LONGEST_FRAGMENT)
         times = [time, *self._ahead.times(clock, _LONGEST_FRAGMENT)]
         error = first_shown(clock, times) - clock.end
-        if len(times) <= len(stamps) or abs(error) <= clock.longest_jitter:
+        if len(times) <= len(stamps) or abs(error) <= clock.longest_jitter or (error > 0) != (time > clock.end):
             return 0
         for count, (before, after) in enumerate(pairwise(times)):
             if abs(after - before + error) > min(clock.reorder_reach / 2 + 2 * clock.step, abs(error) / 3):
@@ -183,7 +183,7 @@ class Timeline:
             if not -2 * clock.step <= overlap < 0:
                 continue
             # B-frames of uneven video step back too, but only a few in a row.
-            overtaken = sum(later < before for later in times[count + 1 :])
+            overtaken = sum(later < before for later in times[count + 1 : count + LOOK_AHEAD])
             if error > 0 and clock.reorder_reach and overtaken <= _MOST_B_FRAMES:
                 continue
             for place in range(count):
