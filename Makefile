@@ -38,6 +38,9 @@ sanitize: $(call needs,test)
 bench: $(call needs,bench)
 	$(PYTHON) -m benchmarks.arrays
 	$(PYTHON) -m benchmarks.files
+	$(PYTHON) -m benchmarks.many_files
+	$(PYTHON) -m benchmarks.accuracy
+	$(PYTHON) -m benchmarks.scale_cuda_pixels
 
 lint: $(call needs,lint)
 	$(PYTHON) -m ruff check

@@ -131,6 +131,3 @@ class ParamBlock:
 
     def _word(self, field: Any) -> int:
         return (addressof(field) - addressof(self.struct)) // 8
-
-
-Block = ParamBlock

@@ -206,9 +206,6 @@ class LaunchPlan:
         return variant, [distinct.index(each) for each in types]
 
 
-Choice = LaunchPlan
-
-
 def _footprint(source: FilteredInput) -> Footprint:
     assert source.x.band
     assert source.y.band

@@ -9,8 +9,8 @@ import numpy as np
 
 from cudascale.backend import Part
 from cudascale.cuda import runtime
-from cudascale.cuda.block import Block
-from cudascale.cuda.choice import Choice
+from cudascale.cuda.block import ParamBlock
+from cudascale.cuda.choice import LaunchPlan
 from cudascale.errors import InvalidValueError
 from cudascale.formats import SAMPLE_BYTES
 
@@ -18,9 +18,9 @@ from cudascale.formats import SAMPLE_BYTES
 class Launch:
     """One kernel launch. A call only writes its addresses into a ready-made parameter block."""
 
-    def __init__(self, choice: Choice) -> None:
+    def __init__(self, choice: LaunchPlan) -> None:
         self.choice = choice
-        self.block = Block(choice)
+        self.block = ParamBlock(choice)
         self._source_bytes = SAMPLE_BYTES[choice.stage.source.format.sample]
         self._target_bytes = SAMPLE_BYTES[choice.stage.target.format.sample]
         self._grid = (self.block.blocks,)
@@ -32,7 +32,7 @@ class Launch:
 
     @classmethod
     def prepare(cls, part: Part, gpu: int) -> "Launch":
-        return cls(Choice(part.plan, part.source, part.target, runtime.limits(gpu), gpu))
+        return cls(LaunchPlan(part.plan, part.source, part.target, runtime.limits(gpu), gpu))
 
     def __call__(self, source: Sequence[int], target: Sequence[int], stream: Any, capturing: bool) -> object:
         """Enqueues the work on the current device, and returns what must outlive it besides `self`."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cudascale.cuda import runtime, streams
-from cudascale.cuda.choice import Choice
+from cudascale.cuda.choice import LaunchPlan
 from cudascale.cuda.params import INPUT, Input
 from cudascale.cuda.program import Launch
 from cudascale.cuda.tables import AxisTables
@@ -82,7 +82,7 @@ class RaggedProgram:
 
     def __init__(self, model: Plan, source: Layout, target: Layout, device: int, constant_bars: bool) -> None:
         model = model._replace(stages=(*model.stages[:-1], model.stages[-1]._replace(constant_bars=constant_bars)))
-        self._model = Choice(
+        self._model = LaunchPlan(
             model, source._replace(batch=target.batch), target, runtime.limits(device), device, any_ratio=True
         )
         self._tables = _TableCache(), _TableCache()

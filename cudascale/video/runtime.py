@@ -41,7 +41,7 @@ class Runtime:
         if device.lower() != "cpu" and find_spec("cupy"):
             starter.submit(_make_context, device)
         self._device = starter.submit(_start_device, device)
-        starter.submit(lambda: import_module("cudascale.cpu" if self.device == "cpu" else "cudascale.cuda"))
+        starter.submit(lambda: import_module(f"cudascale.{"cpu" if self.device == "cpu" else "cuda"}.backend"))
 
     def __enter__(self) -> Self:
         return self

@@ -127,4 +127,4 @@ def test_a_failed_call_leaves_no_import_running_for_a_fork_to_inherit(tmp_path, 
     monkeypatch.setattr("cudascale.video.runtime.import_module", lambda name: time.sleep(0.2) or imported.append(name))
     with pytest.raises(FileError, match="cannot be opened"):
         next(cudascale.read(tmp_path / "missing.mp4", width=8, height=8, device="cpu"))
-    assert imported == ["cudascale.cpu"]
+    assert imported == ["cudascale.cpu.backend"]
