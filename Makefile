@@ -8,7 +8,7 @@ PIP_INSTALL := $(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check
 # $(call needs,NAME) is the file that marks NAME's packages as installed, or nothing if the interpreter is not ours.
 needs = $(if $(filter $(VENV_PYTHON),$(PYTHON)),.venv/has-$(1))
 # The extra that fits this machine's NVIDIA driver; empty without one.
-CUDA_EXTRA = $(shell $(VENV_PYTHON) -c 'from cudascale.devices import cuda_extra; print(cuda_extra() or "")')
+CUDA_EXTRA = $(shell $(VENV_PYTHON) -c 'from cudascale.memory.devices import cuda_extra; print(cuda_extra() or "")')
 
 # torch and JAX are gigabytes, so the targets that need them have an environment of their own.
 TORCH_VENV := build/torch-venv
@@ -32,7 +32,7 @@ test-gpu: $(NEEDS_TORCH)
 sanitize: $(call needs,test)
 	for tool in memcheck racecheck; do \
 	    CUDASCALE_REQUIRE_GPU=1 compute-sanitizer --tool $$tool --error-exitcode 1 \
-	        $(PYTHON) -m pytest -q -m gpu tests/cuda/test_kernels.py $(ARGS) || exit; \
+	        $(PYTHON) -m pytest -q -m gpu tests/backends/cuda/test_kernels.py $(ARGS) || exit; \
 	done
 
 bench: $(call needs,bench)
@@ -47,6 +47,7 @@ lint: $(call needs,lint)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 	$(PYTHON) -m basedpyright
+	$(PYTHON) -c "from importlinter.cli import lint_imports_command; lint_imports_command()"
 
 .venv/bin/pip:
 	@for python in python3 python3.12 python3.13 python3.14 \

@@ -12,7 +12,7 @@ import cudascale
 from benchmarks.harness.row import Row
 from benchmarks.harness.run import make_parser, run
 from tests import reference
-from tests.library.support import codes_of, frame_of, noise_picture
+from tests.arrays import codes_of, frame_of, noise_picture
 
 PQ = {"matrix": "bt2020", "primaries": "bt2020", "transfer": "pq"}
 # name: source format, its tags, options, and the alpha codes to draw from

@@ -15,7 +15,7 @@ from benchmarks.harness import machine
 from benchmarks.harness.processes import FFMPEG_ON_CUDA, has_ffmpeg
 from benchmarks.harness.row import Row
 from benchmarks.harness.run import make_parser, run, skip
-from cudascale.video.scale_cuda import parse_scale_cuda
+from cudascale.video.plan.scale_cuda import parse_scale_cuda
 
 WIDTH, HEIGHT = 960, 540
 SIZES = {"down": "w=640:h=-2", "up": "w=iw*1.6:h=-2"}

@@ -1,4 +1,4 @@
-// The macros that Python defines ahead of these files, in cudascale/cuda/choice.py and variant.py. Each set of values
+// The macros that Python defines ahead of these files, in cudascale/backends/cuda/select/launch_plan.py and variant.py. Each set of values
 // is one compiled variant, whose whole text `Variant.source()` returns. Flags are 0 or 1.
 //
 // A test holds this list to what Python emits. A heading in brackets names the kernels that get the macros under it.

@@ -1,4 +1,4 @@
-// What a launch is told. cudascale/cuda/params.py mirrors each struct, and LAYOUT_CHECKS holds it to that.
+// What a launch is told. cudascale/backends/cuda/params.py mirrors each struct, and LAYOUT_CHECKS holds it to that.
 
 using CUtexObject = u64;
 using CUdeviceptr = u64;

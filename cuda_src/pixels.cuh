@@ -28,14 +28,14 @@ struct Interpolated : Read {
     static constexpr int LEFT = LEFT_, DX = DX_, TOP = TOP_, DY = DY_;
 };
 
-// The units in which cudascale/cuda/tiling.py sized one input's shared memory: its lines of source rows, one warp's
+// The units in which cudascale/backends/cuda/select/tiling.py sized one input's shared memory: its lines of source rows, one warp's
 // partial sums, and one warp's kept chunk. The tensor-core kernel asserts that it uses the same.
 template <int LINES_, int PARTIAL_BYTES_, int KEPT_BYTES_>
 struct Reserved {
     static constexpr int LINES = LINES_, PARTIAL_BYTES = PARTIAL_BYTES_, KEPT_BYTES = KEPT_BYTES_;
 };
 
-// An input, as cudascale/cuda/fusion.py describes it: `Read` lies on its grid, `Side` is described by the
+// An input, as cudascale/backends/cuda/select/fusion.py describes it: `Read` lies on its grid, `Side` is described by the
 // pass's last Input struct, `Before` acts on the pixel, and COUNT slots are filtered. The tensor-core kernel unrolls
 // K_STEPS horizontal K-steps, or counts them at run time if that is 0, and keeps the weights of HELD in registers.
 template <class Read_, class Side_, class Before_, int COUNT_, u32 SLOT_LIST, int K_STEPS_, int HELD_, class Sizes_>

@@ -1,4 +1,4 @@
-// The per-pixel steps of cudascale/steps.py, which defines each. A step's type says what it does, and it takes its
+// The per-pixel steps of cudascale/plan/steps.py, which defines each. A step's type says what it does, and it takes its
 // numbers from the pass in order. Once inlined, every test and position below is a compile-time constant.
 
 using Pixel = float[SLOTS];

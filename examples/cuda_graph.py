@@ -3,7 +3,7 @@
 import sys
 
 import cudascale
-from cudascale.devices import cuda_problem, load_cupy
+from cudascale.memory.devices import cuda_problem, load_cupy
 
 if problem := cuda_problem():
     print(f"This example needs a GPU: {problem}")

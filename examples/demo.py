@@ -11,7 +11,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from cudascale import devices
+from cudascale.memory import devices
 
 WIDTH, HEIGHT, RATE, SECONDS, SAMPLE_RATE = 1280, 720, 25, 1, 48000
 

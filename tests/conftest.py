@@ -5,8 +5,10 @@ for a GPU, torch or JAX with CUDASCALE_REQUIRE_GPU=1, and for torch or JAX with 
 """
 
 import os
+import shlex
 from importlib import import_module
 from importlib.util import find_spec
+from typing import NamedTuple
 
 import pytest
 
@@ -30,7 +32,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") is None:
         return
-    from cudascale.devices import cuda_problem
+    from cudascale.memory.devices import cuda_problem
 
     if problem := cuda_problem():
         skip_or_fail(problem, "CUDASCALE_REQUIRE_GPU")
@@ -62,3 +64,30 @@ def jax(request):
     if request.node.get_closest_marker("gpu") and jax.default_backend() == "cpu":
         skip_or_fail("this JAX cannot use the GPU", "CUDASCALE_REQUIRE_GPU")
     return jax
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    lines: list[str]
+    """Standard error, with whatever FFmpeg's libraries wrote there."""
+
+
+@pytest.fixture
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(capfd, in_scratch):
+    """Runs a command line in this process, which spares each test the start-up."""
+
+    from cudascale.cli.command import run
+
+    def run_line(line, *more):
+        capfd.readouterr()
+        status = run([*shlex.split(line), *more])
+        out, error = capfd.readouterr()
+        return Outcome(status, out, error.splitlines())
+
+    return run_line

@@ -5,7 +5,7 @@ import platform
 import re
 from pathlib import Path
 
-from cudascale.devices import cuda_problem, gpu_name
+from cudascale.memory.devices import cuda_problem, gpu_name
 
 
 def gpu_problem() -> str | None:

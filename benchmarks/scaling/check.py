@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.scaling.cases import NORMALISED, Case
 from benchmarks.scaling.workload import planes_of
 from tests import reference
-from tests.library.support import THROUGH_CURVE, assert_right_codes, assert_within, get
+from tests.arrays import THROUGH_CURVE, assert_right_codes, assert_within, get
 from tests.reference import FORMATS, Picture
 
 WINDOW = 16  # checked pixels a side

@@ -7,7 +7,7 @@ import numpy as np
 
 import cudascale
 from benchmarks.scaling.cases import Case
-from tests.library.support import arrays_of, noise
+from tests.arrays import arrays_of, noise
 from tests.reference import FORMATS, pack
 
 NOISE_SAMPLES = 4_000_037  # a prime, so that no two rows or frames of a batch are alike

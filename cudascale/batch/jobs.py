@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from cudascale.errors import InvalidValueError
+from cudascale.core.errors import InvalidValueError
+from cudascale.video.io.receipt import Receipt
+from cudascale.video.io.target import is_device_or_pipe
 from cudascale.video.options import FileOptions
-from cudascale.video.receipt import Receipt
 from cudascale.video.report import FileError, Report
-from cudascale.video.target import is_device_or_pipe
 
 PIPE = "-"
 VIDEO_EXTENSIONS = frozenset(

@@ -9,12 +9,12 @@ from typing import Any
 
 from cudascale.batch.jobs import Job, plan_jobs
 from cudascale.batch.workers import Workers, cluster_workers, local_workers
-from cudascale.errors import Error, InvalidTypeError, InvalidValueError
+from cudascale.core.errors import Error, InvalidTypeError, InvalidValueError
 from cudascale.video.files import PathLike
+from cudascale.video.io.target import Target
+from cudascale.video.model.sizes import parse_size
 from cudascale.video.options import FileOptions
 from cudascale.video.report import Progress, ProgressCallback, Report
-from cudascale.video.sizes import parse_size
-from cudascale.video.target import Target
 
 type ReportCallback = Callable[[Report], object]
 type _Event = Progress | Future[list[Report]]

@@ -11,9 +11,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cudascale import devices
 from cudascale.batch.jobs import PIPE, Job
-from cudascale.errors import Error, InvalidValueError
+from cudascale.core.errors import Error, InvalidValueError
+from cudascale.memory import devices
 from cudascale.video.files import rescale
 from cudascale.video.options import FileOptions
 from cudascale.video.report import Progress, ProgressCallback, Report

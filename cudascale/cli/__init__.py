@@ -22,7 +22,7 @@ def main() -> NoReturn:
     try:
         # Imported here, so that Ctrl-C is quiet from the first moment.
         from cudascale.cli.command import run
-        from cudascale.video.machine import MACHINE
+        from cudascale.video.runtime.machine import MACHINE
 
         MACHINE.after_segment = _return_freed_memory
         status = run(sys.argv[1:])

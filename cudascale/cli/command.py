@@ -10,9 +10,9 @@ from typing import Any
 import click
 
 import cudascale
-from cudascale import devices
 from cudascale.cli.display import Display, Exit, complain
-from cudascale.errors import Error, InvalidTypeError, InvalidValueError
+from cudascale.core.errors import Error, InvalidTypeError, InvalidValueError
+from cudascale.memory import devices
 
 _NUMBER = r"\s*([0-9]+\.?[0-9]*)\s*"
 _EXAMPLES = """\b

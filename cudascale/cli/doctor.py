@@ -14,10 +14,10 @@ import click
 import numpy as np
 
 import cudascale
-from cudascale import devices
 from cudascale.batch.workers import GET_DASK
 from cudascale.cli.display import Exit
-from cudascale.errors import DeviceError, Error
+from cudascale.core.errors import DeviceError, Error
+from cudascale.memory import devices
 from cudascale.video.options import CODEC_FAMILIES
 
 _NVDEC_FAMILIES = ("h264", "hevc", "vp9", "av1")

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import cudascale
-from cudascale import devices
 from cudascale.cli.display import say
+from cudascale.memory import devices
 
 _FILTERS = ("bicubic", "lanczos")
 # From what decoders give to what encoders take.

@@ -10,13 +10,13 @@ from typing import Any
 import av
 import numpy as np
 
-from cudascale.errors import Error
-from cudascale.video.headers import new_decoder
+from cudascale.core.errors import Error
+from cudascale.video.demux.source import Source
+from cudascale.video.formats.headers import new_decoder
+from cudascale.video.io.receipt import Receipt
 from cudascale.video.options import FileOptions
-from cudascale.video.read import read
-from cudascale.video.receipt import Receipt
-from cudascale.video.source import Source
-from cudascale.video.tasks import TaskGroup
+from cudascale.video.reader import read
+from cudascale.video.runtime.tasks import TaskGroup
 
 # PyAV raises ValueError for sound whose format changes partway.
 _UNREADABLE = Error, OSError, ValueError, av.FFmpegError

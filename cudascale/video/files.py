@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from cudascale.errors import InvalidTypeError, InvalidValueError
+from cudascale.core.errors import InvalidTypeError, InvalidValueError
+from cudascale.video.io.target import Target
+from cudascale.video.model.sizes import parse_size
+from cudascale.video.model.spec import RunSpec
 from cudascale.video.options import FileOptions
 from cudascale.video.report import DamagedFileError, FileError, ProgressCallback, Report
-from cudascale.video.runtime import Runtime
-from cudascale.video.sizes import parse_size
-from cudascale.video.spec import RunSpec
-from cudascale.video.target import Target
+from cudascale.video.runtime.runtime import Runtime
 
 type PathLike = str | os.PathLike[str]
 

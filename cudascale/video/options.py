@@ -7,10 +7,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-from cudascale.errors import InvalidTypeError, InvalidValueError, choose
-from cudascale.video.sizes import Size
-from cudascale.video.spec import CODEC_FAMILIES as CODEC_FAMILIES
-from cudascale.video.spec import PRESETS, EncodeSpec, OutputSpec, PictureSpec, TrackSpec
+from cudascale.core.errors import InvalidTypeError, InvalidValueError, choose
+from cudascale.video.model.sizes import Size
+from cudascale.video.model.spec import CODEC_FAMILIES as CODEC_FAMILIES
+from cudascale.video.model.spec import PRESETS, EncodeSpec, OutputSpec, PictureSpec, TrackSpec
 
 DEINTERLACE_MODES = ("field", "frame", "off")
 DROPPABLE = ("audio", "subtitles", "attachments", "metadata")
@@ -108,22 +108,22 @@ class FileOptions:
 
     def _check_names(self) -> None:
         """Each import waits until it is needed: NumPy is too slow for --help, and PyAV loads while CUDA starts."""
-        from cudascale.options import parse_options
+        from cudascale.plan.options import parse_options
 
         names = "fit", "filter", "crop", "background", "format", "linear", "device"
         parsed = parse_options(**{name: getattr(self, name) for name in names})
         object.__setattr__(self, "fit", parsed.framing.fit)
         object.__setattr__(self, "crop", parsed.crop)
         if self.scale_cuda is not None:
-            from cudascale.video.scale_cuda import parse_scale_cuda
+            from cudascale.video.plan.scale_cuda import parse_scale_cuda
 
             parse_scale_cuda(self.scale_cuda)
         if self.codec is not None and self.codec not in CODEC_FAMILIES:
-            from cudascale.video.codecs import find_encoder
+            from cudascale.video.formats.codecs import find_encoder
 
             find_encoder(self.codec)
         if self.container is not None:
-            from cudascale.video.containers import find_container
+            from cudascale.video.formats.containers import find_container
 
             find_container(self.container)
 

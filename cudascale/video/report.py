@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
-from cudascale.errors import Error
+from cudascale.core.errors import Error
 
 type Status = Literal["done", "skipped", "damaged", "failed"]
 

@@ -6,19 +6,19 @@ from dataclasses import replace
 
 import av
 
-from cudascale.errors import Error
-from cudascale.video import logs
-from cudascale.video.diagnostics import Diagnostics, Notes
-from cudascale.video.output import Output
-from cudascale.video.output_plan import plan_output
-from cudascale.video.pipeline import transcode
+from cudascale.core.errors import Error
+from cudascale.video.demux.source import Source
+from cudascale.video.io.target import Target
+from cudascale.video.model.diagnostics import Diagnostics, Notes
+from cudascale.video.model.spec import OutputSpec, RunSpec
+from cudascale.video.mux.output import Output
+from cudascale.video.mux.trials import MuxerTrials
+from cudascale.video.plan.output_plan import plan_output
 from cudascale.video.report import FileError, Progress, Report
-from cudascale.video.runtime import Runtime
-from cudascale.video.source import Source
-from cudascale.video.spec import OutputSpec, RunSpec
-from cudascale.video.target import Target
-from cudascale.video.tasks import TaskGroup
-from cudascale.video.trials import MuxerTrials
+from cudascale.video.runtime import logs
+from cudascale.video.runtime.runtime import Runtime
+from cudascale.video.runtime.tasks import TaskGroup
+from cudascale.video.transcode import transcode
 
 EXPECTED_ERRORS = Error, OSError, MemoryError, av.FFmpegError
 

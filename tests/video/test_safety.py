@@ -13,11 +13,11 @@ import av
 import pytest
 
 import cudascale
-from cudascale.video import logs
 from cudascale.video.files import rescale
+from cudascale.video.io.target import Target
 from cudascale.video.options import FileOptions
 from cudascale.video.report import FileError
-from cudascale.video.target import Target
+from cudascale.video.runtime import logs
 from tests.video.media import add_sound, clip, frames, inspect, write
 
 COMMAND = [sys.executable, "-m", "cudascale", "--device", "cpu"]

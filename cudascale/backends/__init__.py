@@ -1,0 +1,1 @@
+"""The executors that run a plan, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Compiling and caching, and the vector operations that the kernels are written in."""

@@ -1,0 +1,1 @@
+"""Turns a plan into instructions for the kernels."""

@@ -1,0 +1,1 @@
+"""The CUDA executor. `backend` is its entrance."""

@@ -1,0 +1,1 @@
+"""Chooses a kernel, its variant and its tiling. It needs neither CuPy nor a GPU."""

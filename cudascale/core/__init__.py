@@ -1,0 +1,1 @@
+"""Formats, filters, geometry and colour science. NumPy only."""

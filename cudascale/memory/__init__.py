@@ -1,0 +1,1 @@
+"""Devices, array libraries, frames and their memory."""

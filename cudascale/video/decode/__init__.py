@@ -1,0 +1,1 @@
+"""Packets as timed frames, a segment at a time."""

@@ -1,0 +1,278 @@
+"""Turns packets into frames, on NVDEC where it can, and carries on past damage."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import av
+from av.codec.context import ThreadType
+from av.codec.hwaccel import HWAccel
+
+from cudascale.video.formats.bitstream import EntryPoints
+from cudascale.video.formats.headers import new_decoder
+from cudascale.video.formats.packets import weight
+from cudascale.video.model.info import VideoInfo
+from cudascale.video.runtime import logs
+from cudascale.video.runtime.runtime import Runtime
+
+MOST_PACKETS_ON_TRIAL = 256
+_LONGEST_DELAY = 64  # in packets, between one that goes in and its frame: threads and reordering together
+_MOST_HISTORY_BYTES = 128 << 20
+# These skip what they cannot decode without a word, unless they are told to stop at it.
+_HIDE_ERRORS = ("hevc",)
+# Packets that change nothing: HEVC's holds no unit, and VP9's shows a reference picture again.
+_IDLE_PACKETS = {"hevc": b"\0", "vp9": b"\x88"}
+_IDLE_PTS = 2**62
+
+
+class _History:
+    """The latest packets, from an entry point on, so that another decoder can take over with no frame lost."""
+
+    def __init__(self, video: VideoInfo) -> None:
+        self._entry_points = EntryPoints(video.codec, video.header.extradata)
+        self._groups: deque[list[av.Packet]] = deque([[]])  # Each but the first begins at an entry point.
+        self._delivered: Counter[int | None] = Counter()  # by pts
+        self._bytes = 0
+        self._count = 0
+        self.added = 0
+        self.is_complete = True
+        """False while the last entry point is too far back to have been kept."""
+
+    @property
+    def packets(self) -> list[av.Packet]:
+        return [packet for group in self._groups for packet in group]
+
+    def add(self, packet: av.Packet) -> None:
+        if packet.is_keyframe and self._entry_points.is_entry(packet):
+            self._groups.append([])
+        self._groups[-1].append(packet)
+        self._count += 1
+        self.added += 1
+        self._bytes += weight(packet)
+        if self.added <= MOST_PACKETS_ON_TRIAL + 1 and not self._delivered:  # No frame may have come out yet.
+            return
+        while len(self._groups) > 1 and self._count - len(self._groups[0]) > _LONGEST_DELAY:
+            self._forget(self._groups.popleft())
+            self.is_complete = True
+        if self._bytes > _MOST_HISTORY_BYTES and len(self._groups) == 1:
+            self._forget(self._groups[0])
+            self._groups[0].clear()
+            self.is_complete = False
+
+    def _forget(self, packets: list[av.Packet]) -> None:
+        self._count -= len(packets)
+        for packet in packets:
+            self._bytes -= weight(packet)
+            if self._delivered[packet.pts] > 1:
+                self._delivered[packet.pts] -= 1
+            else:
+                del self._delivered[packet.pts]
+
+    def note_delivered(self, frame: av.VideoFrame) -> None:
+        self._delivered[frame.pts] += 1
+
+    def is_repeat(self, frame: av.VideoFrame) -> bool:
+        """Whether the decoder that took over has made a frame that was delivered before. Ask once for each."""
+        if not self._delivered[frame.pts]:
+            return False
+        self._delivered[frame.pts] -= 1
+        return True
+
+
+class Decoder:
+    """A decoder for one video stream. `errors` rises wherever it meets damage.
+
+    It begins on NVDEC, or else in software that stops at any error. Either gives way to lenient software when it
+    proves not to suit, and the latest packets are then decoded again.
+    """
+
+    def __init__(self, video: VideoInfo, runtime: Runtime, threads: int) -> None:
+        self._video = video
+        self._nvdec_start = runtime.machine.nvdec_start
+        self._threads = threads
+        self._silence: AbstractContextManager[object] = nullcontext()
+        self._is_new_on_nvdec = False
+        self._is_strict = False
+        self._history: _History | None = None
+        self._size = video.width, video.height
+        self._has_delivered = False
+        self._has_unreported_error = False
+        self.errors = 0
+        self.name = "nvdec"
+        self.context = self._open_nvdec(runtime.device) or self._open_software(video.codec in _HIDE_ERRORS)
+        self._start_history()
+
+    @property
+    def is_on_nvdec(self) -> bool:
+        """Only NVDEC's first frame tells whether it takes a stream."""
+        return self.name == "nvdec" and self._has_delivered
+
+    @property
+    def _may_give_way(self) -> bool:
+        return self._is_strict or self.name == "nvdec"
+
+    def decode(self, packet: av.Packet | None) -> Iterator[av.VideoFrame]:
+        """None takes out the frames that are still inside."""
+        errors = self.errors
+        with self._nvdec_start if self._is_new_on_nvdec else nullcontext():
+            decoded = self._decode(packet)
+            self._is_new_on_nvdec = False
+        frames: Iterable[av.VideoFrame] = decoded
+        if (history := self._history) and self._may_give_way:
+            if packet is not None:
+                history.add(packet)
+            if self._is_strict:
+                has_failed = self.errors > errors and history.is_complete
+            else:
+                has_failed = self._is_beyond_nvdec(decoded, packet, history)
+            if has_failed:
+                frames = self._give_way(history, is_at_end=packet is None)
+        for frame in frames:
+            if history and self._may_give_way:
+                history.note_delivered(frame)
+            elif history and history.is_repeat(frame):
+                continue
+            self._has_delivered = True
+            yield frame
+            if self._has_unreported_error:
+                self._has_unreported_error = False
+                self.errors += 1
+
+    def rewind(self) -> None:
+        """Forgets every picture, as for a seek. The stream may have changed, so NVDEC is on trial again."""
+        with self._silence:
+            self.context.flush_buffers()
+        if self.name != "nvdec" and self._video.codec in _HIDE_ERRORS:
+            self.context = self._open_software(is_strict=True)
+        self._has_delivered = False
+        self._has_unreported_error = False
+        self.errors = 0
+        self._start_history()
+
+    def _start_history(self) -> None:
+        self._history = _History(self._video) if self._may_give_way else None
+
+    def _is_beyond_nvdec(self, frames: list[av.VideoFrame], packet: av.Packet | None, history: _History) -> bool:
+        for frame in frames:
+            # NVDEC pads a picture of odd size, and FFmpeg then gives it the padded size or misplaces its chroma.
+            if any(side % 2 for side in (frame.width, frame.height, self.context.width, self.context.height)):
+                return True
+            # It also starts a new NVDEC decoder for a new size, which lacks the pictures that this one refers to.
+            if self._has_delivered and (frame.width, frame.height) != self._size and not frame.key_frame:
+                return True
+            self._size = frame.width, frame.height
+        if self._has_delivered:
+            return False
+        if frames:
+            return frames[0].format.name != "cuda" or bool(frames[0].crop_left or frames[0].crop_top)
+        return packet is None or history.added > MOST_PACKETS_ON_TRIAL
+
+    def _give_way(self, history: _History, is_at_end: bool) -> Iterator[av.VideoFrame]:
+        packets = history.packets
+        if not self._has_delivered:
+            # Errors before the first frame are taken for a capture that began between keyframes. This one was not.
+            self._has_unreported_error = self._is_strict and bool(packets) and packets[0].is_keyframe
+            self.errors = 0
+        self.context = self._open_software(is_strict=False)
+        for packet in packets:
+            yield from self._decode(packet)
+        if is_at_end:
+            yield from self._decode(None)
+
+    def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        if packet is not None:
+            return self._send(packet)
+        frames = [frame for each in [*self._idle_packets(), None] for frame in self._send(each)]
+        return [frame for frame in frames if frame.pts != _IDLE_PTS]
+
+    def _send(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        try:
+            with self._silence:
+                return self.context.decode(packet)
+        except MemoryError:
+            if self.name != "nvdec" or self._has_delivered:
+                raise
+        except BlockingIOError:  # An error left a frame inside, and PyAV has no call that only fetches.
+            self.context.flush_buffers()
+        except av.FFmpegError:
+            pass
+        self.errors += 1
+        return []
+
+    def _idle_packets(self) -> list[av.Packet]:
+        """Enough to push the last real ones through the frame threads, one call for each.
+
+        The final call would stop at the first error among them, drop the later frames, and often raise nothing.
+        """
+        if self.name not in _IDLE_PACKETS or self.context.active_thread_type != ThreadType.FRAME:
+            return []
+        idle = av.Packet(_IDLE_PACKETS[self.name])
+        idle.pts = _IDLE_PTS
+        return [idle] * self.context.thread_count
+
+    def _open_nvdec(self, device: str) -> av.VideoCodecContext | None:
+        video = self._video
+        if device == "cpu" or not video.suits_nvdec:
+            return None
+        self._silence = logs.silence_for(self)
+        # FFmpeg refuses a primary context that CuPy has started, but takes the same one as the current context.
+        sharing: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
+        try:
+            hardware = HWAccel("cuda", device.removeprefix("cuda:"), is_hw_owned=True, options=sharing)
+            context = self._open(new_decoder(video.codec, video.header, hardware), 1)
+        except av.FFmpegError:
+            return None
+        self._is_new_on_nvdec = True
+        return context
+
+    def _open_software(self, is_strict: bool) -> av.VideoCodecContext:
+        self.name = self._video.software_decoder
+        self._is_strict = is_strict
+        context = new_decoder(self.name, self._video.header)
+        if is_strict:
+            context.options |= {"err_detect": "explode"}
+        return self._open(context, self._threads)
+
+    def _open(self, context: av.VideoCodecContext, threads: int) -> av.VideoCodecContext:
+        # Slice threads would hide H.264's concealed frames, so they serve only where there are no frame threads.
+        context.thread_type = "AUTO"
+        context.thread_count = threads
+        context.options |= self._video.decoder_options
+        context.open()
+        return context
+
+
+class DecoderPool:
+    """Lends decoders to the segments of one stream.
+
+    The driver takes 80 ms to start and stop an NVDEC decoder, one at a time, so a segment leaves its own for the next.
+    None passes to another file, where damage could uncover the pictures that it still holds.
+    """
+
+    def __init__(self, video: VideoInfo, runtime: Runtime) -> None:
+        self._video = video
+        self._runtime = runtime
+        self._spare: list[Decoder] = []
+        self._expects_more = True
+
+    @contextmanager
+    def lend(self, jobs: int, is_last: bool) -> Iterator[Decoder]:
+        """`jobs` is how many decoders share the cores."""
+        self._runtime.use_device()
+        try:
+            decoder = self._spare.pop()
+        except IndexError:
+            decoder = Decoder(self._video, self._runtime, self._runtime.decoder_threads(jobs))
+        if is_last:  # The others now stop while there is still work to overlap that with.
+            self.close()
+        try:
+            yield decoder
+        finally:
+            if self._expects_more and decoder.is_on_nvdec:
+                decoder.rewind()
+                self._spare.append(decoder)
+
+    def close(self) -> None:
+        """Frees the spare decoders now, and the others as they come back."""
+        self._expects_more = False
+        self._spare.clear()

@@ -1,0 +1,1 @@
+"""An input as packets on one timeline."""

@@ -1,0 +1,1 @@
+"""Finds out what is missing from an input."""

@@ -1,0 +1,1 @@
+"""Knowledge of codecs, containers and PyAV, with no input or output."""

@@ -1,0 +1,1 @@
+"""The plain data that the other folders exchange. No PyAV."""

@@ -1,0 +1,1 @@
+"""Packets as a file, with the tracks that are not scaled."""

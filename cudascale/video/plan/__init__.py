@@ -1,0 +1,1 @@
+"""Decides everything about an output before any work starts."""

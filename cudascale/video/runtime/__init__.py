@@ -1,0 +1,1 @@
+"""Threads, the device and the machine's budget."""

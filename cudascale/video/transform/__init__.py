@@ -1,0 +1,1 @@
+"""Stages that map a stream of timed frames."""
