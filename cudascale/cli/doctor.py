@@ -18,9 +18,9 @@ from cudascale.batch.workers import GET_DASK
 from cudascale.cli.display import Exit
 from cudascale.core.errors import DeviceError, Error
 from cudascale.memory import devices
-from cudascale.video.options import CODEC_FAMILIES
+from cudascale.video.formats.headers import NVDEC_CODECS
+from cudascale.video.model.spec import CODEC_FAMILIES
 
-_NVDEC_FAMILIES = ("h264", "hevc", "vp9", "av1")
 _NVENC_ENCODERS = ("h264_nvenc", "hevc_nvenc", "av1_nvenc")
 # Above the smallest size of every hardware codec.
 _SIDE = 256
@@ -111,7 +111,7 @@ def _encoders(folder: Path) -> str:
 
 
 def _nvdec(folder: Path) -> str:
-    decoders = {family: str(_transcode(folder, family, "ffv1", "cuda").decoder) for family in _NVDEC_FAMILIES}
+    decoders = {family: str(_transcode(folder, family, "ffv1", "cuda").decoder) for family in NVDEC_CODECS}
     if working := [family for family, decoder in decoders.items() if "nvdec" in decoder.lower()]:
         return f"decodes {', '.join(working)}"
     return "unavailable, so the CPU decodes; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"

@@ -8,6 +8,7 @@ from itertools import chain
 
 import av
 
+from cudascale.memory.pyav import CODEC_TAGS
 from cudascale.video.decode.decoder import DecoderPool
 from cudascale.video.decode.frames import decode
 from cudascale.video.decode.scheduler import StreamWork, in_order
@@ -15,7 +16,6 @@ from cudascale.video.decode.segment import Segment
 from cudascale.video.demux.source import Source
 from cudascale.video.encode.setup import KEYFRAME_INTERVAL
 from cudascale.video.encode.sinks import Encoded, EncoderSink, encode
-from cudascale.video.formats.headers import CODEC_TAGS
 from cudascale.video.model.diagnostics import Diagnostics, Notes
 from cudascale.video.model.info import VideoInfo
 from cudascale.video.model.timed_frame import TimedFrame

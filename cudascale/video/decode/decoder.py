@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import av
 from av.codec.context import ThreadType
-from av.codec.hwaccel import HWAccel
 
+from cudascale.core.device import Device
+from cudascale.memory.pyav import cuda_hwaccel
 from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.headers import new_decoder
 from cudascale.video.formats.packets import weight
@@ -210,15 +211,13 @@ class Decoder:
         idle.pts = _IDLE_PTS
         return [idle] * self.context.thread_count
 
-    def _open_nvdec(self, device: str) -> av.VideoCodecContext | None:
+    def _open_nvdec(self, device: Device) -> av.VideoCodecContext | None:
         video = self._video
         if device == "cpu" or not video.suits_nvdec:
             return None
         self._silence = logs.silence_for(self)
-        # FFmpeg refuses a primary context that CuPy has started, but takes the same one as the current context.
-        sharing: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
         try:
-            hardware = HWAccel("cuda", device.removeprefix("cuda:"), is_hw_owned=True, options=sharing)
+            hardware = cuda_hwaccel(device)
             context = self._open(new_decoder(video.codec, video.header, hardware), 1)
         except av.FFmpegError:
             return None

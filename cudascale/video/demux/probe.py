@@ -16,15 +16,16 @@ from av.stream import Disposition, Stream
 from av.video.stream import VideoStream
 
 from cudascale.core.geometry import check_size
+from cudascale.core.hdr import unpack_hdr10
 from cudascale.core.tags import Color
 from cudascale.memory.frame import Frame
-from cudascale.video.formats.headers import CODEC_TAGS, read_header
+from cudascale.memory.pyav import CODEC_TAGS
+from cudascale.video.formats.headers import NVDEC_CODECS, read_header
 from cudascale.video.formats.packets import exact
 from cudascale.video.formats.recording_date import recording_date
-from cudascale.video.model.info import Chapter, Hdr10, MediaInfo, TrackInfo, VideoInfo
+from cudascale.video.model.info import Chapter, MediaInfo, TrackInfo, VideoInfo
 from cudascale.video.report import FileError
 
-_NVDEC_CODECS = ("h264", "hevc", "vp9", "av1")
 _FINEST_NEEDED_TICK = Fraction(1, 1000)
 _FASTEST_USUAL_RATE = 240
 STAMPS_TO_MEASURE = 64
@@ -103,9 +104,9 @@ def describe_video(
     in_frame = {kind.name: bytes(data) for kind, data in first.side_data.items()}
     matrix = in_frame.get("DISPLAYMATRIX") or side_data.get("display_matrix")
     rotate, flip, tilt = _orientation(struct.unpack_from("=9i", matrix) if matrix else None)
-    hdr10 = _hdr10(
-        in_frame.get("MASTERING_DISPLAY_METADATA") or side_data.get("mastering_display_metadata"),
-        in_frame.get("CONTENT_LIGHT_LEVEL") or side_data.get("content_light_level"),
+    hdr10 = unpack_hdr10(
+        in_frame.get("MASTERING_DISPLAY_METADATA") or side_data.get("mastering_display_metadata", b""),
+        in_frame.get("CONTENT_LIGHT_LEVEL") or side_data.get("content_light_level", b""),
     )
 
     frame = Frame.from_av(first)
@@ -151,7 +152,7 @@ def describe_video(
         can_reorder=context.codec.reorder or context.reorder_depth > 0,
         software_decoder=decoder.name,
         decoder_options=_decoder_options(first) if codec == "h264" else {},
-        suits_nvdec=codec in _NVDEC_CODECS and is_plain_yuv and not is_odd,
+        suits_nvdec=codec in NVDEC_CODECS and is_plain_yuv and not is_odd,
     )
 
 
@@ -236,10 +237,3 @@ def _orientation(matrix: tuple[int, ...] | None) -> tuple[int, str | None, tuple
     is_mirrored = a * d < b * c
     degrees = round(math.degrees(math.atan2(b, -a if is_mirrored else a))) % 360
     return (0, None, matrix) if degrees % 90 else (degrees, "horizontal" if is_mirrored else None, None)
-
-
-def _hdr10(mastering: bytes | None, light: bytes | None) -> Hdr10:
-    display = None
-    if mastering and any((numbers := struct.unpack_from("=22i", mastering))[20:]):
-        display = tuple(Fraction(top, bottom or 1) for top, bottom in zip(numbers[:20:2], numbers[1:20:2]))
-    return Hdr10(display, struct.unpack_from("=2I", light) if light else None)

@@ -11,8 +11,8 @@ import av
 from av.codec.context import Flags
 
 from cudascale.core.tags import UNSPECIFIED
+from cudascale.memory.pyav import CODEC_TAGS
 from cudascale.video.formats.codecs import StreamShape
-from cudascale.video.formats.headers import CODEC_TAGS
 from cudascale.video.model.spec import PRESETS
 from cudascale.video.plan.encoder_settings import EncoderSettings
 from cudascale.video.report import FileError

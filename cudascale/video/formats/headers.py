@@ -10,14 +10,7 @@ from cudascale.core.geometry import MAX_PIXELS
 from cudascale.video.formats.packets import exact
 from cudascale.video.model.info import CodecHeader
 
-# Each of our tags, and its name on a PyAV codec context.
-CODEC_TAGS = {
-    "matrix": "colorspace",
-    "range": "color_range",
-    "transfer": "color_trc",
-    "primaries": "color_primaries",
-    "chroma_location": "chroma_sample_location",
-}
+NVDEC_CODECS = ("h264", "hevc", "vp9", "av1")
 
 
 def read_header(context: av.VideoCodecContext) -> CodecHeader:

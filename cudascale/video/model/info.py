@@ -5,25 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from fractions import Fraction
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from cudascale.core.formats import PixelFormat
 from cudascale.core.geometry import Crop
+from cudascale.core.hdr import Hdr10
 from cudascale.core.tags import Color
 from cudascale.video.report import FileError
-
-
-class Hdr10(NamedTuple):
-    """Static HDR metadata."""
-
-    display: tuple[Fraction, ...] | None = None
-    """The x and y of red, green, blue and white, then the least and most nits."""
-    light: tuple[int, int] | None = None
-    """The brightest pixel and the brightest frame, in nits."""
-
-    @property
-    def peak(self) -> float | None:
-        return max((self.light and self.light[0]) or (self.display and float(self.display[-1])) or 0, 0) or None
 
 
 @dataclass(frozen=True)

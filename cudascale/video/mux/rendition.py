@@ -6,9 +6,9 @@ from av.container import OutputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from cudascale.memory.pyav import CODEC_TAGS
 from cudascale.video.demux.source import Source
 from cudascale.video.encode.setup import FEWEST_THREADS, FIELD_ORDERS, open_encoder
-from cudascale.video.formats.headers import CODEC_TAGS
 from cudascale.video.formats.pyav_gaps import detached_video_stream, edited_template
 from cudascale.video.model.diagnostics import Notes
 from cudascale.video.mux.readback import read_back

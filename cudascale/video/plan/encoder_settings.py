@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from cudascale.core.formats import PixelFormat
+from cudascale.core.hdr import Hdr10
 from cudascale.core.tags import Color
 from cudascale.video.formats.codecs import Encoder
-from cudascale.video.model.info import Hdr10
 from cudascale.video.model.spec import PRESETS, EncodeSpec
 
 # Settings that describe the stream as a whole, which a fresh encoder at a join would break.

@@ -9,9 +9,10 @@ from typing import NamedTuple, Self
 from av.stream import Disposition
 
 from cudascale.core.errors import InvalidValueError
+from cudascale.core.hdr import Hdr10
 from cudascale.video.formats.codecs import Encoder
 from cudascale.video.formats.containers import Container
-from cudascale.video.model.info import Hdr10, MediaInfo, VideoInfo
+from cudascale.video.model.info import MediaInfo, VideoInfo
 from cudascale.video.model.sizes import Size
 from cudascale.video.model.spec import OutputSpec, PictureSpec
 from cudascale.video.plan.choice import EncoderChoice, rank_choices

@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Self
 
+from cudascale.core.device import Device
 from cudascale.memory import devices
 from cudascale.video.runtime.machine import MACHINE, Machine
 from cudascale.video.runtime.tasks import TaskGroup
@@ -51,7 +52,7 @@ class Runtime:
         self.resources.close()
 
     @property
-    def device(self) -> str:
+    def device(self) -> Device:
         """Waits until the device is ready, and raises if it cannot be used."""
         return self._device.result()
 
@@ -109,7 +110,7 @@ class Runtime:
         return max(int(min(limits)), 1)
 
 
-def _start_device(name: str) -> str:
+def _start_device(name: str) -> Device:
     device = devices.resolve(name)
     _use(device)
     return device

@@ -43,7 +43,7 @@ class StandIn:
 @pytest.fixture
 def stand_in(monkeypatch):
     new_decoder = decoder.new_decoder
-    monkeypatch.setattr(decoder, "HWAccel", lambda *_, **__: StandIn)
+    monkeypatch.setattr(decoder, "cuda_hwaccel", lambda *_, **__: StandIn)
     monkeypatch.setattr(decoder, "new_decoder", lambda name, header, wrap=lambda x: x: wrap(new_decoder(name, header)))
 
 
