@@ -1,30 +1,25 @@
-"""An input file: opened so that it can reach nothing else, probed, and read once on a single timeline."""
+"""An input file: probed, and read once on a single timeline."""
 
-import os
-import re
-import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from fractions import Fraction
 from functools import cached_property
-from itertools import pairwise
-from typing import BinaryIO
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
-from cudascale.core.geometry import MAX_PIXELS, check_size
+from cudascale.core.geometry import check_size
 from cudascale.video.demux.damage.audit import Audit
-from cudascale.video.demux.look_ahead import is_fragmented
+from cudascale.video.demux.demuxer import Demuxer
 from cudascale.video.demux.probe import STAMPS_TO_MEASURE, describe_media, describe_video, stated_rate
 from cudascale.video.demux.timeline import Timeline
 from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.headers import new_decoder, read_header, software_decoder_name
 from cudascale.video.formats.packets import weight
-from cudascale.video.io.input_bytes import InputFile, PipeBytes, Tap
+from cudascale.video.io.input import Input
 from cudascale.video.model.info import MediaInfo, VideoInfo
 from cudascale.video.report import FileError
 from cudascale.video.runtime import logs
@@ -32,7 +27,6 @@ from cudascale.video.runtime.machine import MACHINE
 from cudascale.video.runtime.tasks import TaskGroup
 
 _HEAD_BYTES, _BURST_BYTES = 64 << 20, 1 << 20
-_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
 
 
 def is_cover(stream: Stream) -> bool:
@@ -51,26 +45,20 @@ def is_adts(stream: Stream) -> bool:
 
 
 class Source:
-    """`videos` are the streams that have a picture. `damage` is complete once `packets` has run to its end."""
+    """An open input. `videos` are the streams that have a picture. `damage` is complete once `packets` has ended."""
 
-    def __init__(self, name: str, tasks: TaskGroup) -> None:
+    def __init__(self, input: Input | str, tasks: TaskGroup) -> None:
         self._tasks = tasks
-        self._file = _open_file(name)
+        self.demuxer = Demuxer(Input.of(input))
         self._head: deque[av.Packet] = deque()
-        self._read_errors: set[str] = set()
         self._has_skipped = False
         self.damage: list[str] = []
         self.held_until: dict[int, int] = {}
         """For a video stream whose last frame is held, until when. It is complete when `damage` is."""
         self.first_packets: dict[int, av.Packet] = {}
         """Of each stream that had one among the packets read while probing. Cover art and ADTS always do."""
-        self.seekable = self._file.seekable()
-        self._opened = os.fstat(self._file.fileno()) if self.seekable else None
-        self._pipe = None if self.seekable else PipeBytes(self._file)
+        self.seekable = self.demuxer.seekable
         try:
-            self._open({})
-            if self.seekable and (search := self._options_for_reopening()):
-                self._open(search)
             self.videos = self._probe()
             self._timeline = Timeline(self.container, self.videos, self._demuxed(), is_live=not self.seekable)
         except BaseException:
@@ -80,25 +68,25 @@ class Source:
         self.may_jump = bool(self.container.format.flags & av.format.Flags.ts_discont.value)
         self.seconds = self.container.duration / av.time_base if self.container.duration else None
 
+    @property
+    def container(self) -> InputContainer:
+        return self.demuxer.container
+
     @cached_property
     def info(self) -> MediaInfo:
         return describe_media(self.container, self.videos, self.first_packets, self.origin)
 
     def close(self) -> None:
-        with suppress(RuntimeError):  # Its reader is stuck on a pipe, and keeps the file until it comes back.
-            if hasattr(self, "container"):
-                self.container.close()
-            self._file.close()
+        self.demuxer.close()
 
     def packets(self) -> Iterator[av.Packet]:
-        descriptor = self._file.fileno() if self.seekable else None
-        audit = Audit(self.container, self.videos, self.origin, descriptor, self._opened, self._pipe, self._has_skipped)
+        audit = Audit(self.demuxer, self.videos, self.origin, self._has_skipped)
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         for packet in self._timeline.packets(audit.see, audit.note_splice):
             # Outside broadcasts a corrupt packet is the stump of a cut, and would cost the frames still in the decoder.
             if packet.size and packet.stream_index not in covers and (self.may_jump or not packet.is_corrupt):
                 yield packet
-        self.damage = [*audit.findings(), *self._read_errors]
+        self.damage = [*audit.findings(), *self.demuxer.errors]
         if not self.damage:
             self._hold_last_frames()
 
@@ -114,7 +102,7 @@ class Source:
     def _hold_last_frames(self) -> None:
         """FLV and ASF give a frame no duration, so only the file's own says how long the last one stays on screen."""
         is_stated = self.container.duration_estimation_method == "stream"
-        if self._format not in ("flv", "asf") or not is_stated or not self.seconds:
+        if self.container.format.name not in ("flv", "asf") or not is_stated or not self.seconds:
             return
         if self.container.streams.subtitles:  # The last of them may be what runs on.
             return
@@ -137,9 +125,7 @@ class Source:
             return
         goal, margin = (Fraction(seconds) + self.origin) / video.tick, 0.0
         while margin < seconds:
-            with suppress(av.FFmpegError):
-                self.container.seek(int(goal - Fraction(margin) / video.tick), stream=stream)
-                self._demuxer = self.container.demux()
+            if self.demuxer.seek(video.index, int(goal - Fraction(margin) / video.tick)):
                 key = next((packet for packet in iter(self._read, None) if packet.stream_index == video.index), None)
                 is_entry = key is not None and EntryPoints(video.codec, video.header.extradata).is_entry(key)
                 if key and is_entry and key.pts is not None and key.pts <= goal:
@@ -150,67 +136,13 @@ class Source:
         self._rewind()
         self._restart_timeline()
 
-    def _options_for_reopening(self) -> dict[str, str]:
-        """The demuxer's options for a second opening, if the first shows a reason for one."""
-        streams = self.container.streams
-        if self._format == "mpeg" and any(stream.name == "dvd_nav_packet" for stream in streams.data):
-            # A DVD announces no track, and its first subtitle may come at any time. This demuxer goes back to the start
-            # after looking, so it need not keep what it has read.
-            return {"probesize": str(2**62), "analyzeduration": str(2**62), "fflags": "-genpts+nobuffer"}
-        if is_fragmented(self.container) and len(streams) > 1 and _index_steps_back(streams.video):
-            # Joined recordings must be read in file order. By time, one's audio would come among the next one's video.
-            return {"interleaved_read": "0"}
-        if any(audio.cctx and not audio.cctx.sample_rate for audio in streams.audio):
-            return {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
-        return {}
-
-    def _open(self, search: dict[str, str]) -> None:
-        self._search = search
-        if hasattr(self, "container"):
-            self.container.close()
-            self._file.seek(0)
-        try:
-            self.container: InputContainer = _open_container(self._pipe.tap if self._pipe else self._file, search)
-        except av.FFmpegError as error:
-            raise FileError(self._why_unreadable(error)) from None
-        self._format = self.container.format.name
-        if self._format in _TEXT_FORMATS:
-            raise FileError("the input is text, not a video")
-        self._demuxer = self.container.demux()
-
-    def _why_unreadable(self, error: av.FFmpegError) -> str:
-        start = os.pread(self._file.fileno(), 16, 0) if self.seekable else b""
-        if re.search(b"#EXTM3U|ffconcat", start):
-            return "the input is a playlist or script that names other files; give the video itself"
-        if "moov atom" not in (reason := logs.reason(error, self._opening_log())):
-            return f"the input is not a video that can be read ({reason})"
-        if start[4:8] in (b"ftyp", b"mdat", b"free", b"wide"):
-            return "this MP4 or MOV file has no index, so it was cut off or never finished, and nothing can be read"
-        return "the input is not a video, whatever its name says"
-
-    def _opening_log(self) -> logs.Log:
-        """Opens a file that is no use once more, to hear why."""
-        if not self.seekable:
-            return []
-        self._file.seek(0)
-        with logs.capture() as log, suppress(av.FFmpegError):
-            _open_container(self._file, {}).close()
-        return log
-
     def _rewind(self) -> None:
         self._head.clear()
-        self._open(self._search)
+        self.demuxer.rewind()
 
     def _read(self) -> av.Packet | None:
         self._tasks.check()
-        try:
-            packet = next(self._demuxer, None)
-        except (av.FFmpegError, OSError) as error:
-            self._read_errors.add(f"it cannot be read to its end ({logs.reason(error)})")
-            self._demuxer = iter(())
-            return None
-        # PyAV ends with blank packets, which are meant for flushing decoders.
-        return packet if packet and (packet.size or packet.dts is not None or packet.pos is not None) else None
+        return self.demuxer.read()
 
     def _read_ahead(self) -> bool:
         """Adds to `_head`, unless the input has ended. A pipe may be live, and gives one packet at a time."""
@@ -284,9 +216,9 @@ class Source:
             return "the input has no video" + ", only cover art" * bool(self.container.streams.video)
         if not streams[0].cctx:
             return f"there is no decoder for the input's video ({streams[0].name or 'an unknown codec'})"
-        if not self.seekable and "mov" in self._format:
+        if not self.seekable and "mov" in self.container.format.name:
             return "this MP4 or MOV file has its index at the end, so it cannot come through a pipe; give its name"
-        causes = [*logs.messages(self._opening_log()), "the track is empty or damaged"]
+        causes = [*logs.messages(self.demuxer.opening_log()), "the track is empty or damaged"]
         return f"no frame of the input can be decoded ({causes[0]})"
 
 
@@ -300,26 +232,3 @@ def _first_times(stamps: list[tuple[int | None, int | None]]) -> list[int]:
         return []
     places = range(min(known), max(known) + 1)
     return [round(time) for time in np.interp(places, list(known), list(known.values()))]
-
-
-def _index_steps_back(streams: Iterable[Stream]) -> bool:
-    times = ((entry.timestamp for entry in stream.index_entries) for stream in streams)
-    return any(after < before for stream in times for before, after in pairwise(stream))
-
-
-def _open_container(file: BinaryIO | Tap, search: dict[str, str]) -> InputContainer:
-    # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
-    options = {"protocol_whitelist": "none", "fflags": "-genpts"} | search
-    return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS), "export_xmp": "1"}, options, buffer_size=1 << 18)
-
-
-def _open_file(name: str) -> BinaryIO:
-    try:
-        file = InputFile(0 if name == "-" else name, closefd=name != "-")
-    except (OSError, ValueError) as error:
-        raise FileError(f"the input cannot be opened: {logs.reason(error)}") from None
-    status = os.fstat(file.fileno())
-    if file.isatty() or (stat.S_ISREG(status.st_mode) and not status.st_size):
-        file.close()
-        raise FileError("the input is empty" if stat.S_ISREG(status.st_mode) else "a terminal is no video; pipe one in")
-    return file

@@ -4,22 +4,21 @@ Bytes, packets and time must all be accounted for: the bytes by the container's 
 the time by its declared duration. A file whose bytes are all there may end early, since its last frame can be held.
 """
 
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from fractions import Fraction
 
 import av
-from av.container import InputContainer
 
 from cudascale.video.demux.damage.chunks import READERS
 from cudascale.video.demux.damage.chunks.walk import ChunkWalk
 from cudascale.video.demux.damage.complaints import COMPLAINTS, complains
 from cudascale.video.demux.damage.joins import JoinedHeaders
 from cudascale.video.demux.damage.transport import TransportPackets
+from cudascale.video.demux.demuxer import Demuxer
 from cudascale.video.formats.packets import exact
-from cudascale.video.io.input_bytes import FileBytes, InputBytes, PipeBytes
+from cudascale.video.io.input_bytes import FileBytes, InputBytes
 from cudascale.video.model.info import VideoInfo
 from cudascale.video.runtime import logs
 
@@ -38,27 +37,18 @@ _FINDS_TRACKS_LATE = ("mpegts", "mpeg", "flv")
 class Audit:
     """An account of one input. It must see every packet in file order, with its raw timestamps.
 
-    The bytes come from `descriptor` or `pipe`. `opened` is the file's status from before it was opened, and
     `has_skipped` says that the packets begin after a seek.
     """
 
-    def __init__(
-        self,
-        container: InputContainer,
-        videos: list[VideoInfo],
-        origin: Fraction,
-        descriptor: int | None,
-        opened: os.stat_result | None,
-        pipe: PipeBytes | None = None,
-        has_skipped: bool = False,
-    ) -> None:
+    def __init__(self, demuxer: Demuxer, videos: list[VideoInfo], origin: Fraction, has_skipped: bool = False) -> None:
+        container, pipe = demuxer.container, demuxer.pipe
         self._container = container
         self._videos = videos
-        self._descriptor = descriptor
+        self._handle = demuxer.handle
         self._origin = origin
         self._format = container.format.name.partition(",")[0]
-        self._data: InputBytes | None = pipe if descriptor is None else FileBytes(descriptor, opened)
-        self._sees_all = self._data is not None and not has_skipped
+        self._data: InputBytes = pipe or FileBytes(demuxer.handle)
+        self._sees_all = not has_skipped
         self._counts: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()
         self._ends: dict[int, int] = {}
@@ -71,10 +61,10 @@ class Audit:
         self._chunks: ChunkWalk | None = None
         self._transport: TransportPackets | None = None
         self._joins: JoinedHeaders | None = None
-        if self._data and self._format in READERS:
+        if self._format in READERS:
             self._joins = JoinedHeaders(container, self._data)
             self._chunks = ChunkWalk(self._data, READERS[self._format](videos[0].frame_bytes), self._joins.compare)
-        elif self._data and self._format == "mpegts":
+        elif self._format == "mpegts":
             used = *(container.streams[video.index] for video in videos), *container.streams.audio
             self._transport = TransportPackets(self._data, {stream.id for stream in used if stream.cctx})
         if pipe:
@@ -113,7 +103,7 @@ class Audit:
             self._transport.excuse(*self._positions[index])
 
     def findings(self) -> Iterator[str]:
-        if isinstance(self._data, FileBytes) and (change := self._data.change()):
+        if change := self._handle.change():
             yield f"it {change} while it was read"
             return
         streams = self._container.streams
@@ -121,7 +111,7 @@ class Audit:
         declared = self._declared_seconds()
         ends_early = self._ends_early(declared, end)
         # After a seek, the whole file is walked only to tell a held last frame from a cut.
-        if self._data and (self._sees_all or ends_early):
+        if self._sees_all or ends_early:
             self._walk(self._data.length)
         is_whole = self._chunks is not None and self._chunks.is_whole
         walk = self._chunks or self._transport
@@ -156,7 +146,7 @@ class Audit:
 
     def _lacks_last_packets(self) -> bool:
         streams = self._container.streams
-        if self._format in _INDEXES_EVERY_PACKET and self._data:
+        if self._format in _INDEXES_EVERY_PACKET:
             tracks = [stream for stream in (*streams.video, *streams.audio) if len(stream.index_entries)]
             if self._sees_all:
                 return any(self._counts[track.index] < len(track.index_entries) for track in tracks)
@@ -186,10 +176,10 @@ class Audit:
 
     def _skipped_damage(self, shortfall: float) -> bool:
         """Healthy recordings have gaps too, so missing time is only the reason to ask the demuxer."""
-        if self._format not in COMPLAINTS or self._descriptor is None:
+        if self._format not in COMPLAINTS or not self._handle.seekable():
             return False
         lacks_time = self._has_gap or shortfall > 1 / self._videos[0].rate
-        return lacks_time and complains(self._descriptor, self._format)
+        return lacks_time and complains(self._handle, self._format)
 
     def _flagged_packets(self) -> Iterator[str]:
         count = sum(packet not in self._splices for packet in self._corrupt)

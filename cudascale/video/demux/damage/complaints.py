@@ -1,27 +1,26 @@
 """Asks a demuxer why time is missing, where the container's chunks cannot be followed in file order."""
 
-import os
 from contextlib import suppress
 
 import av
 
 from cudascale.core.geometry import MAX_PIXELS
-from cudascale.video.io.input_bytes import InputFile
+from cudascale.video.io.handles import Handle
 from cudascale.video.runtime import logs
 
 # By FFmpeg's name for the demuxer: what it logs when it passes over damage. WTV is a file system of its own.
 COMPLAINTS = {"wtv": "broken chunk"}
 
 
-def complains(descriptor: int, demuxer: str) -> bool:
+def complains(handle: Handle, demuxer: str) -> bool:
     """Reads the file once more, with the log on."""
-    position = os.lseek(descriptor, 0, os.SEEK_CUR)
-    os.lseek(descriptor, 0, os.SEEK_SET)
+    position = handle.tell()
+    handle.seek(0)
     options = {"protocol_whitelist": "none"}
     try:
-        with suppress(av.FFmpegError), InputFile(descriptor, closefd=False) as file:
+        with suppress(av.FFmpegError):
             with logs.capture() as log:
-                container = av.open(file, "r", demuxer, {"max_pixels": str(MAX_PIXELS)}, options)
+                container = av.open(handle, "r", demuxer, {"max_pixels": str(MAX_PIXELS)}, options)
             with container:
                 packets = container.demux()
                 has_more = True
@@ -32,7 +31,7 @@ def complains(descriptor: int, demuxer: str) -> bool:
             return _holds(log, COMPLAINTS[demuxer])
         return True
     finally:
-        os.lseek(descriptor, position, os.SEEK_SET)
+        handle.seek(position)
 
 
 def _holds(log: logs.Log, words: str) -> bool:

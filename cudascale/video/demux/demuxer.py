@@ -1,0 +1,141 @@
+"""An input's container, opened so that it can reach nothing else, and its packets as they are stored."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import pairwise
+
+import av
+from av.container import InputContainer
+from av.stream import Stream
+
+from cudascale.core.geometry import MAX_PIXELS
+from cudascale.video.demux.look_ahead import is_fragmented
+from cudascale.video.io.handles import Handle
+from cudascale.video.io.input import Input
+from cudascale.video.io.input_bytes import PipeBytes, Tap
+from cudascale.video.report import FileError
+from cudascale.video.runtime import logs
+
+_TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
+
+
+class Demuxer:
+    """An open container, for one thread. Given another's `options`, it opens once and gives the same packets."""
+
+    def __init__(self, input: Input, options: Mapping[str, str] | None = None) -> None:
+        self.input = input
+        self.handle = input.open()
+        self.seekable = self.handle.seekable()
+        self.pipe = None if self.seekable else PipeBytes(self.handle)
+        self.options = dict(options or {})
+        self.errors: set[str] = set()
+        """Findings of damage, one for each reason why `read` has ended before the input did."""
+        try:
+            self.container = self._open()
+            if options is None and self.seekable and (better := _options_for_reopening(self.container)):
+                self.options = better
+                self.container.close()
+                self.container = self._open()
+        except BaseException:
+            self.handle.close()
+            raise
+        self._packets: Iterator[av.Packet] = self.container.demux()
+
+    def read(self) -> av.Packet | None:
+        """The next packet of any stream, or None at the end. Raises FileError if the bytes cannot be fetched."""
+        try:
+            packet = next(self._packets, None)
+        except (av.FFmpegError, OSError) as error:
+            self.errors.add(f"it cannot be read to its end ({logs.reason(error)})")
+            self._packets = iter(())
+            return None
+        # PyAV ends with blank packets, which are meant for flushing decoders.
+        return packet if packet and (packet.size or packet.dts is not None or packet.pos is not None) else None
+
+    def seek(self, stream_index: int, ticks: int) -> bool:
+        """Moves to the stream's last keyframe at or before `ticks`, as FFmpeg judges it. False if FFmpeg refuses."""
+        try:
+            self.container.seek(ticks, stream=self.container.streams[stream_index])
+        except av.FFmpegError:
+            return False
+        self._packets = self.container.demux()
+        return True
+
+    def seek_byte(self, position: int) -> bool:
+        """Moves to a position in the file, in containers such as MPEG-TS that allow it. False if FFmpeg refuses."""
+        try:
+            self.container.seek(position, unsupported_byte_offset=True)
+        except av.FFmpegError:
+            return False
+        self._packets = self.container.demux()
+        return True
+
+    def rewind(self) -> None:
+        """Goes back to the first packet. `container` is a new object afterwards."""
+        self.container.close()
+        self.container = self._open()
+        self._packets = self.container.demux()
+
+    def close(self) -> None:
+        with suppress(RuntimeError):  # Its reader is stuck on a pipe, and keeps the file until it comes back.
+            self.container.close()
+            self.handle.close()
+
+    def opening_log(self) -> logs.Log:
+        """Opens a file that is no use once more, to hear why."""
+        if not self.seekable:
+            return []
+        self.handle.seek(0)
+        with logs.capture() as log, suppress(av.FFmpegError):
+            _open_container(self.handle, {}).close()
+        return log
+
+    def _open(self) -> InputContainer:
+        self.handle.seek(0)
+        try:
+            container = _open_container(self.pipe.tap if self.pipe else self.handle, self.options)
+        except av.FFmpegError as error:
+            raise FileError(self._why_unreadable(error)) from None
+        except OSError as error:
+            raise FileError(f"the input cannot be read: {logs.reason(error)}") from None
+        if container.format.name in _TEXT_FORMATS:
+            container.close()
+            raise FileError("the input is text, not a video")
+        return container
+
+    def _why_unreadable(self, error: av.FFmpegError) -> str:
+        start = self.handle.read_at(0, 16) if self.seekable else b""
+        if re.search(b"#EXTM3U|ffconcat", start):
+            return "the input is a playlist or script that names other files; give the video itself"
+        if "moov atom" not in (reason := logs.reason(error, self.opening_log())):
+            return f"the input is not a video that can be read ({reason})"
+        if start[4:8] in (b"ftyp", b"mdat", b"free", b"wide"):
+            return "this MP4 or MOV file has no index, so it was cut off or never finished, and nothing can be read"
+        return "the input is not a video, whatever its name says"
+
+
+def _options_for_reopening(container: InputContainer) -> dict[str, str]:
+    """The demuxer's options for a second opening, if the first shows a reason for one."""
+    streams = container.streams
+    if container.format.name == "mpeg" and any(stream.name == "dvd_nav_packet" for stream in streams.data):
+        # A DVD announces no track, and its first subtitle may come at any time. This demuxer goes back to the start
+        # after looking, so it need not keep what it has read.
+        return {"probesize": str(2**62), "analyzeduration": str(2**62), "fflags": "-genpts+nobuffer"}
+    if is_fragmented(container) and len(streams) > 1 and _index_steps_back(streams.video):
+        # Joined recordings must be read in file order. By time, one's audio would come among the next one's video.
+        return {"interleaved_read": "0"}
+    if any(audio.cctx and not audio.cctx.sample_rate for audio in streams.audio):
+        return {"probesize": str(256 << 20), "analyzeduration": str(3600 * av.time_base)}
+    return {}
+
+
+def _index_steps_back(streams: Iterable[Stream]) -> bool:
+    times = ((entry.timestamp for entry in stream.index_entries) for stream in streams)
+    return any(after < before for stream in times for before, after in pairwise(stream))
+
+
+def _open_container(file: Handle | Tap, options: Mapping[str, str]) -> InputContainer:
+    # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
+    options = {"protocol_whitelist": "none", "fflags": "-genpts", **options}
+    return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS), "export_xmp": "1"}, options, buffer_size=1 << 18)
