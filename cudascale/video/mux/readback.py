@@ -30,6 +30,8 @@ class Readback:
 
     fault: str | None
     side_data: dict[str, bytes] = field(default_factory=dict)
+    has_vexu_box: bool = False
+    """FFmpeg 9.0 lets this box of MP4 unset the stereo layout, and the muxer cannot write the layout without it."""
 
 
 def read_back(
@@ -39,7 +41,8 @@ def read_back(
     try:
         sent = av.VideoFrame.from_ndarray(_QUARTERS, "rgb24").reformat(16, 16, interpolation="POINT")
         sent = sent.reformat(settings.width, settings.height, settings.format.av_name)
-        with av.open(_write(sent, settings, container, add), "r") as file:
+        written = _write(sent, settings, container, add)
+        with av.open(written, "r") as file:
             if not file.streams.video or not (stream := file.streams.video[0]).cctx:
                 return Readback("no player would find it")
             side_data = {str(kind): data for kind, data in stream.cctx.coded_side_data.items()}
@@ -47,7 +50,7 @@ def read_back(
             decoder = stream.cctx if name == stream.name else av.CodecContext.create(name, "r")
             assert isinstance(decoder, av.VideoCodecContext)
             frames = [frame for packet in file.demux(stream) for frame in decoder.decode(packet)]
-        return Readback(_fault(frames, sent, settings), side_data)
+        return Readback(_fault(frames, sent, settings), side_data, b"vexu" in written.getvalue())
     except (av.FFmpegError, Error) as error:
         return Readback(f"it cannot be read back: {logs.reason(error)}")
 

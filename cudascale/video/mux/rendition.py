@@ -11,7 +11,7 @@ from cudascale.video.demux.source import Source
 from cudascale.video.encode.setup import FEWEST_THREADS, FIELD_ORDERS, open_encoder
 from cudascale.video.formats.pyav_gaps import detached_video_stream, edited_template
 from cudascale.video.model.diagnostics import Notes
-from cudascale.video.mux.readback import read_back
+from cudascale.video.mux.readback import Readback, read_back
 from cudascale.video.mux.track import set_stream_tags
 from cudascale.video.mux.trials import muxer_refusal
 from cudascale.video.plan.video_plan import LASTING_SIDE_DATA, VideoPlan
@@ -44,9 +44,9 @@ class Rendition:
         self.notes = Notes(plan.notes)
         """The work adds to them."""
         self.header = self._make_header(source)
-        side_data = self._check_readable()
+        readback = self._check_readable()
         if plan.passes_side_data:
-            self._note_lost(side_data)
+            self._note_lost(readback)
 
     def add(self, muxer: OutputContainer) -> VideoStream:
         plan = self.plan
@@ -81,20 +81,21 @@ class Rendition:
         own_tag = context.codec_tag if encoder.sets_codec_tag else None
         return StreamHeader(template, context.extradata, container.codec_tags.get(encoder.codec, own_tag))
 
-    def _check_readable(self) -> dict[str, bytes]:
-        """Refuses a stream that players could not use. Returns the lasting side data that they would find."""
+    def _check_readable(self) -> Readback:
+        """Refuses a stream that players could not use. Returns what they would find, if it has lasting side data."""
         plan = self.plan
         if refusal := muxer_refusal(plan.container, self.add):
             raise self._cannot_hold(refusal)
         is_usual = plan.container.lists_video(plan.settings.encoder.codec)
         if is_usual and not (plan.passes_side_data and plan.lasting_side_data):
-            return {}
+            return Readback(None)
         found = read_back(plan.settings, plan.container, self.add)
         if found.fault and not is_usual:
             raise self._cannot_hold(found.fault)
-        return found.side_data
+        return found
 
-    def _note_lost(self, found: dict[str, bytes]) -> None:
+    def _note_lost(self, readback: Readback) -> None:
+        found = readback.side_data
         given, label = self.plan.source.side_data, self.plan.container.label
         for kind in self.plan.lasting_side_data:
             name = LASTING_SIDE_DATA[kind]
@@ -102,6 +103,8 @@ class Rendition:
                 self.notes.add(f"left out the {name}")
             elif kind == "stereo_3d" and found[kind][_STEREO_LAYOUT] != given[kind][_STEREO_LAYOUT]:
                 self.notes.add(f"FFmpeg cannot read the {name} back from this {label} file; a .mkv file would keep it")
+            elif kind == "stereo_3d" and any(given[kind][_STEREO_LAYOUT]) and readback.has_vexu_box:
+                self.notes.add(f"FFmpeg 9.0 cannot read the {name} from this {label} file; a .mkv file would keep it")
 
     def _cannot_hold(self, reason: str) -> FileError:
         container, codec = self.plan.container, self.plan.settings.encoder.codec

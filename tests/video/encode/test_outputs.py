@@ -288,7 +288,9 @@ def test_a_stereo_layout_reads_back_or_is_named(tmp_path, halve, suffix):
     source = clip(tmp_path / "in.mkv", edit=lambda stream: stream.metadata.update(stereo_mode="left_right"))
     found = halve(source, suffix)
     is_side_by_side = found.header.coded_side_data.get("stereo_3d", b"")[:4] == struct.pack("=i", 1)
-    assert is_side_by_side != ("stereo layout" in found.notes)
+    # FFmpeg 9.0 reads the layout as unspecified from a file that has this box.
+    is_read_everywhere = is_side_by_side and b"vexu" not in found.path.read_bytes()
+    assert is_read_everywhere != ("stereo layout" in found.notes)
 
 
 def test_a_stereo_layout_in_the_bitstream_is_named(tmp_path, halve):

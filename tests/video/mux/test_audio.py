@@ -218,6 +218,36 @@ def test_a_new_header_with_other_channels_does_not_replace_the_first(tmp_path, h
     assert beeps_in(found.path) == pytest.approx([0.5, 1.5], abs=0.05)
 
 
+def changing_codec(tmp_path, codecs):
+    """A broadcast whose audio PID has another codec every three seconds, and beeps one second into each."""
+    parts = [beeping(tmp_path / "part.ts", [1], 3, codec).read_bytes() for codec in codecs]
+    (source := tmp_path / "in.ts").write_bytes(b"".join(parts))
+    return source
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "suffix"),
+    [
+        ("aac", "mp2", ".mp4"),
+        ("aac", "ac3", ".ts"),
+        ("mp2", "aac", ".mkv"),
+        ("mp2", "ac3", ".webm"),
+        ("ac3", "eac3", ".mp4"),
+        ("eac3", "libmp3lame", ".ts"),
+    ],
+)
+def test_a_change_of_codec_keeps_the_sound(tmp_path, halve, first, second, suffix):
+    found = halve(changing_codec(tmp_path, [first, second, first]), suffix)
+    assert beeps_in(found.path) == pytest.approx([1, 4, 7], abs=0.08)
+    assert "converted" in found.notes
+
+
+@pytest.mark.parametrize(("first", "second"), [("aac", "libopus"), ("libopus", "mp2")])
+def test_a_change_of_codec_that_cannot_be_followed_is_damage(tmp_path, halve, first, second):
+    with pytest.raises(cudascale.DamagedFileError, match="cannot be used"):
+        halve(changing_codec(tmp_path, [first, second]), ".mkv")
+
+
 def add_tones(output, layout, codec, options=None):
     """Half a second, with 40 Hz in the first channel and 10 Hz more in each after it, which a bass channel passes."""
     stream = output.add_stream(codec, 48000, options, layout=layout)

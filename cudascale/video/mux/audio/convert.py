@@ -16,6 +16,7 @@ from cudascale.video.formats.containers import AudioStorage
 from cudascale.video.formats.pyav_gaps import clone_decoder
 from cudascale.video.mux.audio.continuity import Continuity, Piece, start_of
 from cudascale.video.mux.audio.settings import BLOCK_CODECS
+from cudascale.video.mux.audio.sync_words import CodecWatch
 from cudascale.video.mux.track import Track
 from cudascale.video.plan.track_plan import TrackPlan
 from cudascale.video.report import FileError
@@ -69,6 +70,9 @@ class AudioTranscoder:
         self._encoder = encoder
         self._keeps_gaps = keeps_gaps
         self._decoder = clone_decoder(track.stream)
+        self._watch = CodecWatch(track.stream)
+        self._other_decoders: dict[str, Any] = {}
+        """For the codecs that a broadcast changes to. None of them holds frames back."""
         self._announced_rate: int | None = None
         self._continuity = Continuity[av.AudioFrame](start)
         self._resampler: av.AudioResampler | None = None
@@ -81,7 +85,7 @@ class AudioTranscoder:
         """Packets that an edit list hides belong here too: they prime the decoder, which gives no frame for them."""
         if packet is not None:
             self._announced_rate = announced_rate(packet) or self._announced_rate
-        for frame in self._decoder.decode(packet):
+        for frame in self._decoder_for(packet).decode(packet):
             if self._announced_rate and self._decoder.name.startswith((*BLOCK_CODECS, "adpcm_swf")):
                 frame.sample_rate = self._announced_rate
             yield from self.add(frame)
@@ -98,6 +102,13 @@ class AudioTranscoder:
         piece = Piece(mixable(frame), start, frame.samples / frame.sample_rate, 1 / frame.sample_rate)
         for released, correction in self._continuity.add(piece):
             yield from self._place(released, correction)
+
+    def _decoder_for(self, packet: av.Packet | None) -> Any:
+        if packet is None or not (codec := self._watch.other_codec(packet)):
+            return self._decoder
+        if codec not in self._other_decoders:
+            self._other_decoders[codec] = av.CodecContext.create(codec, "r")
+        return self._other_decoders[codec]
 
     def _place(self, piece: Piece[av.AudioFrame], correction: int) -> Iterator[av.Packet]:
         frame = piece.item

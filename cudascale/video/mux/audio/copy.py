@@ -16,7 +16,14 @@ from cudascale.video.formats.pyav_gaps import add_stream_like
 from cudascale.video.mux.audio.continuity import start_of
 from cudascale.video.mux.audio.convert import AudioTranscoder, announced_rate, first_frame
 from cudascale.video.mux.audio.fill import GapFiller
-from cudascale.video.mux.audio.settings import header_settings, is_adts, matching_encoder, packet_settings
+from cudascale.video.mux.audio.settings import (
+    header_settings,
+    is_adts,
+    matching_encoder,
+    packet_settings,
+    with_adts_header,
+)
+from cudascale.video.mux.audio.sync_words import CodecWatch, unusable_packet
 from cudascale.video.mux.track import Track
 from cudascale.video.plan.track_plan import TrackPlan
 from cudascale.video.report import FileError
@@ -30,8 +37,8 @@ _BUNDLED = {"amr_nb": 0.02, "amr_wb": 0.02}
 class CopiedAudio(Track):
     """Audio in a codec that FFmpeg knows, copied packet for packet wherever that plays right.
 
-    A track's header holds from start to end, so a stretch with another rate or other settings is encoded again with the
-    first ones. A container without timestamps gets silence in the gaps.
+    A track's header holds from start to end, so a stretch with another codec, rate or other settings is encoded again
+    with the first ones. A container without timestamps gets silence in the gaps.
     """
 
     def __init__(self, stream: Stream, plan: TrackPlan, storage: AudioStorage, first: av.Packet | None) -> None:
@@ -60,11 +67,14 @@ class CopiedAudio(Track):
                 converted = self._adts_to_asc.filter(av.Packet(bytes(first)))[0]
                 self._extradata = bytes(converted.get_sidedata("new_extradata"))
 
+        self._watch = CodecWatch(stream)
         self._has_begun = False
         self._has_other_header = False
         self._transcoder: AudioTranscoder | None = None
         """Set during a stretch that is encoded again."""
         self._transcoded_from = 0.0
+        self._adts_settings = b""
+        """Set if each packet that is encoded again needs a header, because the track has none."""
         self._filler = None
         if not storage.keeps_gaps(self._codec) and (encoder := self._matching_encoder()):
             self._filler = GapFiller(self.label, encoder, 0 if storage.starts_at_zero else None)
@@ -105,9 +115,10 @@ class CopiedAudio(Track):
                 self.notes.add(note)
 
     def _with_usual_settings(self, packet: av.Packet) -> Iterator[av.Packet]:
-        if self._has_other_settings(packet):
+        other_codec = self._watch.other_codec(packet)
+        if other_codec or self._has_other_settings(packet):
             if self._transcoder is None:
-                self._begin_stretch(start_of(packet) or 0)
+                self._begin_stretch(start_of(packet) or 0, other_codec)
             yield from self._transcode(packet, math.inf)
         elif not self._is_hidden(packet):
             yield from self._end_stretch(start_of(packet) or 0)
@@ -136,14 +147,23 @@ class CopiedAudio(Track):
 
     def _matching_encoder(self) -> Any | None:
         layout = self._layout if is_mixable(self._layout) else usual_layout(self._layout)
-        return matching_encoder(self._header, self._rate, layout, self._extradata[:2] or self._usual or b"")
+        stated = self._usual or (packet_settings(self._codec, self._first) if self._first else None)
+        return matching_encoder(self._header, self._rate, layout, self._extradata[:2] or stated or b"")
 
-    def _begin_stretch(self, start: float) -> None:
+    def _begin_stretch(self, start: float, other_codec: str | None) -> None:
         if not (encoder := self._matching_encoder()):
+            if other_codec:
+                self.notes.add(f"left out the part of {self.label} that is in {other_codec}")
+                raise unusable_packet()
             home = ".ts file would keep it as it is" if self._usual else "container of another kind would convert it"
             raise FileError(f"{self.label} changes its channels or rate partway, and cannot be copied; a {home}")
-        advice = "; a .ts file would keep it as it is" if self._usual else ""
-        self.notes.add(f"converted part of {self.label} to the channels and rate of its start{advice}")
+        if other_codec:
+            self.notes.add(f"converted the part of {self.label} that is in {other_codec} to {self._codec}")
+        else:
+            advice = "; a .ts file would keep it as it is" if self._usual else ""
+            self.notes.add(f"converted part of {self.label} to the channels and rate of its start{advice}")
+        if self._codec == "aac" and not self._extradata:
+            self._adts_settings = bytes(encoder.extradata)[:2]
         self._transcoder = AudioTranscoder(self, encoder, keeps_gaps=True)
         self._transcoded_from = start
 
@@ -156,7 +176,12 @@ class CopiedAudio(Track):
         """The encoder adds a packet before the audio and may add one after it, where copied ones belong."""
         assert self._transcoder is not None
         for transcoded in self._transcoder.convert(packet):
-            if self._transcoded_from - _ROUNDING <= (start_of(transcoded) or 0) < end - _ROUNDING:
+            if not self._transcoded_from - _ROUNDING <= (start_of(transcoded) or 0) < end - _ROUNDING:
+                continue
+            if self._adts_settings:
+                data = with_adts_header(bytes(transcoded), self._adts_settings)
+                yield _timed_like(transcoded, data, 0, transcoded.duration)
+            else:
                 yield transcoded
 
     def _repacked(self, packet: av.Packet) -> Iterator[av.Packet]:

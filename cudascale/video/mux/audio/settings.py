@@ -6,6 +6,7 @@ from typing import Any
 import av
 
 _AAC_RATES = 96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350
+_ADTS_BYTES = 7
 _AAC_LAYOUTS = "mono", "stereo", "3.0", "4.0", "5.0", "5.1", "7.1"
 # Low complexity, and the two kinds of HE-AAC, whose core is low complexity at the rate and channels stated.
 _AAC_OBJECT_TYPES = 2, 5, 29
@@ -23,6 +24,15 @@ BLOCK_CODECS = ("pcm_", "adpcm_ms", "adpcm_ima_wav", "adpcm_ima_qt", "nellymoser
 def is_adts(packet: av.Packet) -> bool:
     """Whether this packet of AAC has the header that it gets in a broadcast."""
     return int.from_bytes(memoryview(packet)[:2]) & 0xFFF6 == 0xFFF0
+
+
+def with_adts_header(data: bytes, settings: bytes) -> bytes:
+    """A frame of AAC as it is broadcast. `settings` are the start of its AudioSpecificConfig."""
+    config = int.from_bytes(settings)
+    object_type, rate, channels = config >> 11, config >> 7 & 15, config >> 3 & 15
+    fixed = 0xFFF1 << 12 | (object_type - 1) << 10 | rate << 6 | channels << 2
+    variable = (len(data) + _ADTS_BYTES) << 13 | 0x7FF << 2  # The frame's length, and "the bitrate varies".
+    return (fixed << 28 | variable).to_bytes(_ADTS_BYTES) + data
 
 
 def packet_settings(codec: str, packet: av.Packet) -> bytes | None:
