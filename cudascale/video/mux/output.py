@@ -17,6 +17,7 @@ from cudascale.video.formats.pyav_gaps import PacketCloner
 from cudascale.video.formats.xmp import append_xmp
 from cudascale.video.io.target import Target
 from cudascale.video.model.diagnostics import Notes
+from cudascale.video.mux.audio.ambisonics import marked_ambisonic
 from cudascale.video.mux.rendition import Rendition
 from cudascale.video.mux.trials import make_track, muxer_refusal
 from cudascale.video.plan.output_plan import OutputPlan
@@ -38,6 +39,9 @@ class Output:
             raise FileError(refusal)
         container = plan.container
         self._tracks = {each.source.index: make_track(each, container, source) for each in plan.tracks if each.is_kept}
+        for index in self._tracks.keys() & (marked_ambisonic(source) if source else ()):
+            track = self._tracks[index]
+            track.notes.add(f"left out the mark that {track.label} is ambisonic, so players will take it for surround")
         self._presumed_empty = {each.source.index for each in plan.tracks if each.is_presumed_empty}
         if refusal := muxer_refusal(container, self._add_streams):
             raise FileError(f"{container.label} cannot hold these streams together ({refusal}); write a .mkv file")

@@ -291,6 +291,28 @@ def test_ambisonic_audio_is_kept_or_named(tmp_path, halve, suffix, layout):
     assert ("ambisonic 1, as quad" in found.notes) == (layout == "quad")
 
 
+def with_sa3d_box(data):
+    """Marks the last track of a file whose index is at its end as first-order ambisonics."""
+    box = struct.pack(">I4s2BI2B5I", 36, b"SA3D", 0, 0, 1, 0, 0, 4, 0, 1, 2, 3)
+    data, table = bytearray(data), data.rindex(b"stsd")
+    parents = [data.rindex(name, 0, table + 4) - 4 for name in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd")]
+    entry = table + 12
+    end = entry + int.from_bytes(data[entry : entry + 4])
+    for at in *parents, entry:
+        data[at : at + 4] = (int.from_bytes(data[at : at + 4]) + len(box)).to_bytes(4)
+    return data[:end] + box + data[end:]
+
+
+@pytest.mark.parametrize(
+    ("codec", "container", "suffix"), [("aac", ".mp4", ".mp4"), ("aac", ".mp4", ".webm"), ("pcm_s16le", ".mov", ".mov")]
+)
+def test_the_box_that_marks_ambisonic_audio_is_named(tmp_path, halve, codec, container, suffix):
+    source = clip(tmp_path / f"in{container}", frames(12), partial(add_tones, layout="4.0", codec=codec))
+    assert "ambisonic" not in halve(source, suffix).notes
+    source.write_bytes(with_sa3d_box(source.read_bytes()))
+    assert "left out the mark that audio track 1" in halve(source, suffix).notes
+
+
 def timed(stream, rate, payloads, samples):
     packets = list(map(av.Packet, payloads))
     for number, packet in enumerate(packets):
