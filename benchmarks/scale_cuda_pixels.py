@@ -15,7 +15,7 @@ from benchmarks.harness import machine
 from benchmarks.harness.processes import FFMPEG_ON_CUDA, has_ffmpeg
 from benchmarks.harness.row import Row
 from benchmarks.harness.run import make_parser, run, skip
-from cudascale.video.plan.scale_cuda import parse_scale_cuda
+from cudascale.video.plan.scale_cuda import parse_scale_cuda, resolve_scale_cuda
 
 WIDTH, HEIGHT = 960, 540
 SIZES = {"down": "w=640:h=-2", "up": "w=iw*1.6:h=-2"}
@@ -52,7 +52,7 @@ def rows(device: str) -> Iterator[Row]:
 
     def compare(curve: str, direction: str) -> Row:
         options = f"{SIZES[direction]}:interp_algo={curve}"
-        width, height, _, chosen = parse_scale_cuda(options).resolve(WIDTH, HEIGHT, Fraction(1))
+        width, height, _, chosen = resolve_scale_cuda(parse_scale_cuda(options), WIDTH, HEIGHT, Fraction(1))
         ours = cudascale.scale(frame, width=width, height=height, filter=chosen, device=device).planes[0]
         theirs = run_ffmpeg(picture, options).reshape(height * 3 // 2, width)[:height]
         error = ours.astype(float) - theirs

@@ -18,6 +18,7 @@ from .scaling.scaler import scale as scale
 from .scaling.tensor import TensorScaler as TensorScaler
 from .scaling.tensor import to_tensor as to_tensor
 from .video.files import scale_file as scale_file
+from .video.model.keywords import FileOptions as FileOptions
 from .video.reader import Batch as Batch
 from .video.reader import read as read
 from .video.report import DamagedFileError as DamagedFileError

@@ -3,23 +3,21 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NamedTuple
 
-from cudascale.core.errors import InvalidValueError
+from cudascale.core.errors import InvalidValueError, one_line
+from cudascale.video.formats.containers import INPUT_EXTENSIONS, extension_for
 from cudascale.video.io.receipt import Receipt
 from cudascale.video.io.target import is_device_or_pipe
-from cudascale.video.options import FileOptions
+from cudascale.video.model.sizes import Size
+from cudascale.video.model.spec import FileSpec
 from cudascale.video.report import FileError, Report
 
 PIPE = "-"
-VIDEO_EXTENSIONS = frozenset(
-    """.264 .265 .3g2 .3gp .3gpp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v .m4v .mkv
-    .mod .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogm .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .wtv .y4m""".split()
-)
-_CONTAINER_EXTENSIONS = {"matroska": "mkv", "mpegts": "ts"}
+_LONGEST_NAME = 200  # characters that a message repeats
 _FIELD = re.compile(r"\{(name|size)\}")
 _SIZE_IN_NAME = re.compile(r"\d+[x:]-?\d+|\d+[pkx%]|x\d+", re.IGNORECASE)
 
@@ -29,23 +27,29 @@ class Job:
     """One input, and each (target, size) to make from it."""
 
     source: str
-    outputs: tuple[tuple[str, str | None], ...]
+    outputs: tuple[tuple[str, Size | None], ...]
 
 
 class _Input(NamedTuple):
+    """A file to read, named outright or found in a folder."""
+
     path: str
     subfolder: str | None = None
     """Where it lies below the folder that it was found in. None for a file that was named outright."""
 
 
 def plan_jobs(
-    sources: Sequence[str], template: str, sizes: Sequence[str | None], options: FileOptions
+    sources: Sequence[str], template: str, sizes: Mapping[str, Size], spec: FileSpec
 ) -> tuple[list[Job], list[Report]]:
-    """The jobs to run, and reports for what is passed over. Refuses a plan in which one file would replace another."""
+    """The jobs to run, and reports for what is passed over. Refuses a plan in which one file would replace another.
+
+    `sizes` holds each size by the text that stands for {size}. With none, each input has one output.
+    """
     if PIPE in sources and len(sources) > 1:
         raise InvalidValueError("standard input (-) cannot be read together with other inputs")
     folders = {source for source in sources if source != PIPE and os.path.isdir(source)}
-    names = _Template(template, sizes, options.container, many=len(sources) > 1 or bool(folders))
+    labels: list[str | None] = [*sizes] or [None]
+    names = _Template(template, labels, spec.container, many=len(sources) > 1 or bool(folders))
 
     inputs: dict[tuple[str, str], _Input] = {}
     passed_over: list[Report] = []
@@ -54,12 +58,18 @@ def plan_jobs(
             # A file that is named twice is done once.
             inputs.setdefault((os.path.realpath(found.path), names.expand(found, "")), found)
     if folders and not inputs and not passed_over:
-        raise FileError(f"found no video files in {', '.join(sources)}; name the files if their extension is unusual")
+        raise FileError(
+            f"found no video files in {one_line(', '.join(sources), _LONGEST_NAME)}; "
+            "name the files if their extension is unusual"
+        )
 
-    originals = _without_outputs(list(inputs.values()), names, sizes, options.overwrite, passed_over)
-    jobs = [Job(found.path, tuple((names.expand(found, size), size) for size in sizes)) for found in originals]
-    _refuse_clashes(jobs)
-    return _without_refused(jobs, template, folders, options, passed_over), passed_over
+    originals = _without_outputs(list(inputs.values()), names, labels, spec.overwrite, passed_over)
+    planned = [
+        Job(found.path, tuple((names.expand(found, label), sizes[label] if label else None) for label in labels))
+        for found in originals
+    ]
+    _refuse_clashes(planned)
+    return _without_refused(planned, template, folders, spec, passed_over), passed_over
 
 
 class _Template:
@@ -69,7 +79,9 @@ class _Template:
         if not text:
             raise InvalidValueError("the output's name is empty")
         if "{size}" in text and None in sizes:
-            raise InvalidValueError(f"the output {text} has {{size}} in it, but no size was given")
+            raise InvalidValueError(
+                f"the output {one_line(text, _LONGEST_NAME)} has {{size}} in it, but no size was given"
+            )
         is_bare = many and not PurePath(text).suffix and not _FIELD.search(text)
         self.is_folder = text != PIPE and (text.endswith(os.sep) or os.path.isdir(text) or is_bare)
         if self.is_folder:
@@ -77,7 +89,7 @@ class _Template:
             fields = [field for field, is_needed in needed.items() if is_needed and field not in text]
             text = os.path.join(text, "-".join(fields) or "{name}")
         self.text = text
-        self._extension = container and "." + _CONTAINER_EXTENSIONS.get(word := container.lower().lstrip("."), word)
+        self._extension = extension_for(container) if container else None
         # The deepest folder that holds every output.
         self.folder = os.path.dirname(_FIELD.split(text)[0])
 
@@ -99,14 +111,15 @@ def _search(folder: str, output_folder: str, passed_over: list[Report]) -> Itera
 
     seen = {os.path.realpath(folder), os.path.realpath(output_folder)}
     for parent, subfolders, files in os.walk(folder, onerror=report, followlinks=True):
-        candidates, subfolders[:] = sorted(subfolders), []
+        candidates = sorted(subfolders)
+        subfolders.clear()  # `os.walk` enters only those that are put back.
         for name in candidates:
             if not name.startswith(".") and (real := os.path.realpath(os.path.join(parent, name))) not in seen:
                 seen.add(real)
                 subfolders.append(name)
         below = os.path.relpath(parent, folder)
         for name in sorted(files):
-            if not name.startswith(".") and PurePath(name).suffix.lower() in VIDEO_EXTENSIONS:
+            if not name.startswith(".") and PurePath(name).suffix.lower() in INPUT_EXTENSIONS:
                 path = os.path.join(parent, name)
                 if refusal := _refuse_unless_file(path):
                     passed_over.append(refusal)
@@ -162,15 +175,15 @@ def _without_outputs(
 
 
 def _without_refused(
-    jobs: list[Job], template: str, folders: set[str], options: FileOptions, passed_over: list[Report]
+    planned: list[Job], template: str, folders: set[str], spec: FileSpec, passed_over: list[Report]
 ) -> list[Job]:
     """Fails each output whose name is taken by something that must be left alone."""
     roots = [os.path.realpath(folder) for folder in folders]
     kept = []
-    for job in jobs:
+    for job in planned:
         outputs = []
         for target, size in job.outputs:
-            if cause := _why_refused(job.source, target, template, roots, options):
+            if cause := _why_refused(job.source, target, template, roots, spec):
                 passed_over.append(Report(job.source, target, "failed", notes=(cause,)))
             else:
                 outputs.append((target, size))
@@ -179,14 +192,14 @@ def _without_refused(
     return kept
 
 
-def _why_refused(source: str, target: str, template: str, roots: list[str], options: FileOptions) -> str | None:
+def _why_refused(source: str, target: str, template: str, roots: list[str], spec: FileSpec) -> str | None:
     if target == PIPE:
         return None
     # Opening a FIFO waits for a reader, and writing to a device may destroy what is on it.
     if target != template and is_device_or_pipe(target):
         return "a pipe, socket or device has this name, and is written to only if it is named as the one output"
     is_inside = any(map(PurePath(os.path.realpath(target)).is_relative_to, roots))
-    if options.overwrite and is_inside and _may_be_original(target, source, options):
+    if spec.overwrite and is_inside and _may_be_original(target, source, spec):
         return (
             "a file among the inputs has this name and may be an original, so it is left alone; "
             "move or delete it, or choose another output"
@@ -194,7 +207,7 @@ def _why_refused(source: str, target: str, template: str, roots: list[str], opti
     return None
 
 
-def _may_be_original(target: str, source: str, options: FileOptions) -> bool:
+def _may_be_original(target: str, source: str, spec: FileSpec) -> bool:
     if not os.path.isfile(target) or not os.path.getsize(target):
         return False
     if os.path.realpath(target) == os.path.realpath(source):
@@ -205,7 +218,7 @@ def _may_be_original(target: str, source: str, options: FileOptions) -> bool:
         return False
     from cudascale.video.existing import looks_made_from  # PyAV loads only when it is needed.
 
-    return not looks_made_from(source, target, options)
+    return not looks_made_from(source, target, spec)
 
 
 def _with_any_size(path: str) -> Iterator[str]:
@@ -214,9 +227,9 @@ def _with_any_size(path: str) -> Iterator[str]:
         yield path.replace(size[0], "{size}")
 
 
-def _refuse_clashes(jobs: list[Job]) -> None:
+def _refuse_clashes(planned: list[Job]) -> None:
     writers: dict[str, Job] = {}
-    for job in jobs:
+    for job in planned:
         for target, _ in job.outputs:
             if (other := writers.get(real := os.path.realpath(target))) is None:
                 writers[real] = job

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Unpack
 
 from cudascale.batch.jobs import Job, plan_jobs
 from cudascale.batch.workers import Workers, cluster_workers, local_workers
-from cudascale.core.errors import Error, InvalidTypeError, InvalidValueError
-from cudascale.video.files import PathLike
+from cudascale.core.errors import Error, InvalidTypeError
+from cudascale.video.files import PathLike, refuse_nul
 from cudascale.video.io.target import Target
-from cudascale.video.model.sizes import parse_size
-from cudascale.video.options import FileOptions
+from cudascale.video.model.keywords import FileOptions
+from cudascale.video.model.spec import FileSpec
+from cudascale.video.options import parse_file_options, parse_sizes
 from cudascale.video.report import Progress, ProgressCallback, Report
 
 type ReportCallback = Callable[[Report], object]
@@ -28,7 +29,7 @@ def scale_files(
     dask: Any = None,
     progress: ProgressCallback | None = None,
     on_report: ReportCallback | None = None,
-    **options: Any,
+    **options: Unpack[FileOptions],
 ) -> list[Report]:
     """Rescales files and folders to one size or several, and returns a report for each output, in input order.
 
@@ -36,43 +37,45 @@ def scale_files(
     `options` are the command's. A bad file does not stop the others: only a request that cannot start raises.
     `progress` covers the whole run, and `on_report` gets each report as it is ready; both run on the calling thread.
     """
-    checked = FileOptions.from_keywords(options)
-    sizes: list[Any] = list(size) if isinstance(size, list | tuple) else [] if size is None else [size]
-    for text in sizes:
-        parse_size(text)
-    if sizes and checked.scale_cuda is not None:
-        raise InvalidValueError("a size and scale_cuda both set the size; give only one")
+    spec = parse_file_options(**options)
+    sizes = parse_sizes(_as_list(size), spec.picture)
     try:
         paths = [os.fsdecode(path) for path in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
         template = os.fsdecode(template)
     except TypeError as error:
         raise InvalidTypeError(f"sources and template must be paths: {error}") from None
-    if any("\0" in path for path in (*paths, template)):
-        raise InvalidValueError("a path holds a NUL character, which no file name can")
+    for path in *paths, template:
+        refuse_nul("the path", path)
 
-    jobs, passed_over = plan_jobs(paths, template, list(dict.fromkeys(sizes)) or [None], checked)
+    planned, passed_over = plan_jobs(paths, template, sizes, spec)
     on_report = on_report or _ignore
-    with local_workers(jobs, checked) if dask is None else cluster_workers(jobs, checked, dask) as workers:
+    with local_workers(planned, spec) if dask is None else cluster_workers(planned, spec, dask) as workers:
         for report in passed_over:
             on_report(report)
-        return _run(jobs, workers, progress or _ignore, on_report) + passed_over
+        return _run(planned, workers, progress or _ignore, on_report) + passed_over
+
+
+def _as_list(size: Any) -> list[Any]:
+    if size is None:
+        return []
+    return list(size) if isinstance(size, list | tuple) else [size]
 
 
 def _ignore(_: object) -> None:
     pass
 
 
-def _run(jobs: list[Job], workers: Workers, progress: ProgressCallback, on_report: ReportCallback) -> list[Report]:
+def _run(planned: list[Job], workers: Workers, progress: ProgressCallback, on_report: ReportCallback) -> list[Report]:
     events: SimpleQueue[tuple[int, _Event]] = SimpleQueue()
-    waiting = iter(enumerate(jobs))
-    slots: dict[int, FileOptions] = {}
+    waiting = iter(enumerate(planned))
+    slots: dict[int, FileSpec] = {}
     results: dict[int, list[Report]] = {}
-    tally = _Tally(len(jobs))
+    tally = _Tally(len(planned))
 
     def post(index: int, event: _Event) -> None:
         events.put((index, event))
 
-    def start_next(slot: FileOptions) -> None:
+    def start_next(slot: FileSpec) -> None:
         if following := next(waiting, None):
             index, job = following
             slots[index] = slot
@@ -83,7 +86,7 @@ def _run(jobs: list[Job], workers: Workers, progress: ProgressCallback, on_repor
     while slots:
         index, event = events.get()
         if isinstance(event, Future):
-            results[index] = _reports(jobs[index], event)
+            results[index] = _reports(planned[index], event)
             for report in results[index]:
                 on_report(report)
             start_next(slots.pop(index))
@@ -106,7 +109,7 @@ def _reports(job: Job, future: Future[list[Report]]) -> list[Report]:
 
 
 class _Tally:
-    """Adds up the jobs' progress, counting each input alike."""
+    """The progress of a whole batch, in which each input counts alike."""
 
     def __init__(self, count: int) -> None:
         self._latest = [Progress(0, 0.0)] * count
@@ -114,7 +117,8 @@ class _Tally:
         self._inputs = 0.0
 
     def update(self, index: int, now: Progress) -> Progress:
-        before, self._latest[index] = self._latest[index], now
+        before = self._latest[index]
+        self._latest[index] = now
         if len(self._latest) == 1:
             return now
         self._frames += now.frames - before.frames

@@ -12,10 +12,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cudascale.batch.jobs import PIPE, Job
-from cudascale.core.errors import Error, InvalidValueError
+from cudascale.core.device import CPU, Device, gpu_device
+from cudascale.core.errors import Error, InvalidValueError, one_line, quote
 from cudascale.memory import devices
 from cudascale.video.files import rescale
-from cudascale.video.options import FileOptions
+from cudascale.video.model.spec import FileSpec
 from cudascale.video.report import Progress, ProgressCallback, Report
 
 # Enough to keep every NVDEC engine of the largest card busy while some files open and close.
@@ -29,24 +30,29 @@ logger = logging.getLogger(__name__)
 
 
 class Workers(NamedTuple):
-    slots: list[FileOptions]
-    """One for each job that may be under way at once: the options for whichever job takes that place."""
-    submit: Callable[[Job, FileOptions, ProgressCallback], Future[list[Report]]]
+    """The places in which a batch runs, and the way to start a job in one."""
+
+    slots: list[FileSpec]
+    """One for each job that may be under way at once: the spec for whichever job takes that place."""
+    submit: Callable[[Job, FileSpec, ProgressCallback], Future[list[Report]]]
 
 
 @contextmanager
-def local_workers(jobs: list[Job], options: FileOptions) -> Iterator[Workers]:
+def local_workers(planned: list[Job], spec: FileSpec) -> Iterator[Workers]:
     """Threads that share the GPUs. Leaving early stops their work and waits for them to clean up."""
-    names = _share_devices(options.device) if len(jobs) > 1 else [options.device]
-    usual = max(len(names), min(devices.cpu_count(), _FILES_PER_DEVICE * len(names)))
-    count = max(1, min(len(jobs), options.jobs or usual))
-    segments = options.jobs and options.jobs // count
-    slots = [replace(options, device=name, jobs=segments) for name in itertools.islice(itertools.cycle(names), count)]
+    shared = _share_devices(spec.decode.device) if len(planned) > 1 else [spec.decode.device]
+    usual = max(len(shared), min(devices.cpu_count(), _FILES_PER_DEVICE * len(shared)))
+    count = max(1, min(len(planned), spec.decode.jobs or usual))
+    segments = spec.decode.jobs and spec.decode.jobs // count
+    slots = [
+        replace(spec, decode=replace(spec.decode, device=device, jobs=segments))
+        for device in itertools.islice(itertools.cycle(shared), count)
+    ]
     cancel = threading.Event()
     with ThreadPoolExecutor(count, "cudascale-file") as executor:
 
-        def submit(job: Job, options: FileOptions, progress: ProgressCallback) -> Future[list[Report]]:
-            return executor.submit(rescale, job.source, job.outputs, options, progress=progress, cancel=cancel)
+        def submit(job: Job, spec: FileSpec, progress: ProgressCallback) -> Future[list[Report]]:
+            return executor.submit(rescale, job.source, job.outputs, spec, progress=progress, cancel=cancel)
 
         try:
             yield Workers(slots, submit)
@@ -54,17 +60,17 @@ def local_workers(jobs: list[Job], options: FileOptions) -> Iterator[Workers]:
             cancel.set()
 
 
-def _share_devices(device: str) -> list[str]:
+def _share_devices(device: Device) -> list[Device]:
     # Resolving first makes a missing GPU one error rather than one for each file.
-    if devices.resolve(device) == "cpu" or device.lower() not in ("auto", "cuda"):
+    if devices.resolve(device) == CPU or device.gpu is not None:
         return [device]
-    return [f"cuda:{index}" for index in range(devices.gpu_count())]
+    return [gpu_device(index) for index in range(devices.gpu_count())]
 
 
 @contextmanager
-def cluster_workers(jobs: list[Job], options: FileOptions, cluster: Any) -> Iterator[Workers]:
+def cluster_workers(planned: list[Job], spec: FileSpec, cluster: Any) -> Iterator[Workers]:
     """The workers of a Dask scheduler, given by its address or as a `distributed.Client`."""
-    if any(PIPE in (job.source, *dict(job.outputs)) for job in jobs):
+    if any(PIPE in (job.source, *dict(job.outputs)) for job in planned):
         raise InvalidValueError("a cluster cannot use standard input or output; name files on shared storage")
     with ExitStack() as stack:
         client = cluster if hasattr(cluster, "get_executor") else stack.enter_context(_connect(cluster))
@@ -73,22 +79,22 @@ def cluster_workers(jobs: list[Job], options: FileOptions, cluster: Any) -> Iter
         executor = client.get_executor(pure=False)
         stack.callback(executor.shutdown, wait=False)
 
-        def submit(job: Job, options: FileOptions, progress: ProgressCallback) -> Future[list[Report]]:
+        def submit(job: Job, spec: FileSpec, progress: ProgressCallback) -> Future[list[Report]]:
             if client.status != "running":
                 lost: Future[list[Report]] = Future()
                 lost.cancel()
                 return lost
             # Dask repeats a job whose worker died, perhaps just after it had put the output in place.
-            if not options.overwrite and not any(os.path.lexists(target) for target, _ in job.outputs):
-                options = replace(options, skip_existing=True)
-            return executor.submit(rescale_on_worker, job, options, os.getcwd())
+            if not spec.overwrite and not any(os.path.lexists(target) for target, _ in job.outputs):
+                spec = replace(spec, skip_existing=True)
+            return executor.submit(rescale_on_worker, job, spec, os.getcwd())
 
-        yield Workers([options] * min(len(jobs), _FILES_IN_CLUSTER), submit)
+        yield Workers([spec] * min(len(planned), _FILES_IN_CLUSTER), submit)
 
 
 def _connect(address: Any) -> Any:
     if not isinstance(address, str) or not address.strip():
-        raise InvalidValueError(f"dask is {address!r}; expected a scheduler's address, such as tcp://HOST:8786")
+        raise InvalidValueError(f"dask is {quote(address)}; expected a scheduler's address, such as tcp://HOST:8786")
     try:
         from distributed import Client
     except ImportError:
@@ -96,12 +102,14 @@ def _connect(address: Any) -> Any:
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (ValueError, AssertionError):
-        raise InvalidValueError(f"dask is {address!r}; expected an address such as tcp://HOST:8786") from None
+        raise InvalidValueError(f"dask is {quote(address)}; expected an address such as tcp://HOST:8786") from None
     except (OSError, RuntimeError, TypeError) as error:
-        raise Error(f"cannot reach a Dask scheduler at {address} ({error}); check that it is running") from None
+        raise Error(
+            f"cannot reach a Dask scheduler at {one_line(address)} ({one_line(error, 200)}); check that it is running"
+        ) from None
 
 
-def rescale_on_worker(job: Job, options: FileOptions, folder: str) -> list[Report]:
+def rescale_on_worker(job: Job, spec: FileSpec, folder: str) -> list[Report]:
     """Runs a job whose paths are relative to the client's `folder`, and stops if the client gives it up."""
     from distributed import get_worker
 
@@ -114,5 +122,5 @@ def rescale_on_worker(job: Job, options: FileOptions, folder: str) -> list[Repor
             cancel.set()
 
     outputs = [(os.path.join(folder, target), size) for target, size in job.outputs]
-    reports = rescale(os.path.join(folder, job.source), outputs, options, progress=watch, cancel=cancel)
+    reports = rescale(os.path.join(folder, job.source), outputs, spec, progress=watch, cancel=cancel)
     return [replace(report, source=job.source, target=target) for report, (target, _) in zip(reports, job.outputs)]

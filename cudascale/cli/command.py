@@ -1,20 +1,25 @@
 """The command's options, and how they become a call of `scale_files`."""
 
 import os
-import re
-import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 import cudascale
 from cudascale.cli.display import Display, Exit, complain
-from cudascale.core.errors import Error, InvalidTypeError, InvalidValueError
+from cudascale.core.device import AUTO, CPU, Device
+from cudascale.core.errors import Error, InvalidTypeError, InvalidValueError, one_line, quote
 from cudascale.memory import devices
+from cudascale.plan.keywords import option_help
+from cudascale.video.io.terminal import refuse_terminal_input, refuse_terminal_output
+from cudascale.video.model.keywords import FileOptions
+from cudascale.video.report import FileError
 
-_NUMBER = r"\s*([0-9]+\.?[0-9]*)\s*"
+_HELP = option_help(FileOptions)
+_LONGEST_USAGE_ERROR = 200  # characters; click's messages repeat the whole of a wrong argument
 _EXAMPLES = """\b
 Examples:
   cudascale in.mov -o out.mp4 -s 720p
@@ -30,19 +35,10 @@ def _parse_output(text: str) -> str:
     return os.path.expanduser(text) if text.startswith("~/") and not os.path.isdir("~") else text
 
 
-def _parse_crop(text: str) -> tuple[float, ...]:
-    if match := re.fullmatch(",".join([_NUMBER] * 4), text):
-        return tuple(map(float, match.groups()))
-    if match := re.fullmatch(rf"{_NUMBER}x{_NUMBER}\+{_NUMBER}\+{_NUMBER}", text.lower()):
-        return tuple(map(float, match.group(3, 4, 1, 2)))
-    # FFmpeg's crop=W:H:X:Y has the same four numbers in another order, so colons could mean either.
-    raise ValueError(f"{text!r} is not a region; write LEFT,TOP,WIDTH,HEIGHT or WIDTHxHEIGHT+LEFT+TOP")
-
-
 def _parse_pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
-        raise ValueError(f"{text!r} is not KEY=VALUE, as in tune=film")
+        raise ValueError(f"{quote(text)} is not KEY=VALUE, as in tune=film")
     return key, value
 
 
@@ -57,7 +53,13 @@ class _Command(click.Command):
         return super().parse_args(ctx, args)
 
 
-# The names of filters and modes are spelt out, since loading their tables would double the time that --help takes.
+def _keyword(name: str, *short: str, metavar: str | None = None, **settings: Any) -> Callable[[Any], Any]:
+    """The option for a keyword of `FileOptions`, whose value the library parses. Without a `metavar` it is a flag."""
+    if metavar is None:
+        settings["is_flag"] = True
+    return click.option(*short, f"--{name.replace('_', '-')}", metavar=metavar, help=_HELP[name], **settings)
+
+
 @click.command(
     cls=_Command, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
 )
@@ -72,39 +74,35 @@ class _Command(click.Command):
 @click.option(
     "-s", "--size", multiple=True, metavar="SIZE", help="1280x720, 1280x, x720, 720p, 4k, 50% or 1280:-2. Repeatable."
 )
-@click.option("--fit", metavar="MODE", help="When the shapes differ: pad (default), crop, inside or stretch.")
-@click.option(
-    "--filter", metavar="NAME", help="bicubic (default), nearest, area, bilinear, mitchell, lanczos or spline36."
-)
-@click.option("--crop", type=_parse_crop, metavar="L,T,W,H", help="Keep this region of the picture as shown.")
-@click.option("--background", metavar="COLOUR", help="Of the bars: R,G,B, '#rrggbb', white...")
-@click.option("--format", metavar="NAME", help="Pixel format, such as yuv420p10. Default: the source's.")
-@click.option("--linear", is_flag=True, help="Filter in linear light.")
-@click.option("--sdr", is_flag=True, help="Tone-map HDR to SDR.")
-@click.option("--deinterlace", metavar="MODE", help="For interlaced frames: field (default), frame or off.")
-@click.option("--scale-cuda", metavar="OPTIONS", help="FFmpeg's scale_cuda options, in place of -s and --filter.")
-@click.option(
-    "--codec", metavar="NAME", help="h264, hevc, av1, vp9, prores, ffv1 or an FFmpeg encoder. Default: the source's."
-)
-@click.option("--crf", type=float, metavar="N", help="Quality; lower is better. Default: 20 for x264, or its like.")
-@click.option("--bitrate", metavar="RATE", help="Such as 800k or 2.5M, in place of --crf.")
-@click.option("--preset", metavar="NAME", help="The encoder's speed preset. Default: fast for x264.")
+@_keyword("fit", metavar="MODE")
+@_keyword("filter", metavar="NAME")
+@_keyword("crop", metavar="L,T,W,H")
+@_keyword("background", metavar="COLOUR")
+@_keyword("format", metavar="NAME")
+@_keyword("linear")
+@_keyword("sdr")
+@_keyword("deinterlace", metavar="MODE")
+@_keyword("scale_cuda", metavar="OPTIONS")
+@_keyword("codec", metavar="NAME")
+@_keyword("crf", metavar="N", type=float)
+@_keyword("bitrate", metavar="RATE")
+@_keyword("preset", metavar="NAME")
 @click.option(
     "--encoder-option",
     "encoder_options",
     type=_parse_pair,
     multiple=True,
     metavar="K=V",
-    help="Such as tune=film. Repeatable.",
+    help=f"{_HELP['encoder_options']} Repeatable.",
 )
-@click.option("--container", metavar="NAME", help="Where the output's name does not say. Default on a pipe: matroska.")
-@click.option("--drop", multiple=True, metavar="KIND", help="Leave out audio, subtitles, attachments or metadata.")
-@click.option("--device", metavar="NAME", help="auto, cpu, cuda or cuda:N. Default: auto, every GPU that works.")
-@click.option("--jobs", type=int, metavar="N", help="Files, or parts of one file, at once. Default: by the machine.")
+@_keyword("container", metavar="NAME")
+@_keyword("drop", metavar="KIND", multiple=True)
+@_keyword("device", metavar="NAME")
+@_keyword("jobs", metavar="N", type=int)
 @click.option("--dask", metavar="ADDRESS", help="Run on this Dask scheduler's workers, over shared storage.")
-@click.option("-y", "--overwrite", is_flag=True, help="Replace outputs that exist.")
-@click.option("--skip-existing", is_flag=True, help="Pass over outputs that exist, to resume a run.")
-@click.option("--dry-run", is_flag=True, help="Say what would be written, and write nothing.")
+@_keyword("overwrite", "-y")
+@_keyword("skip_existing")
+@_keyword("dry_run")
 @click.option("--json", "as_json", is_flag=True, help="Print one report a line on standard output.")
 @click.option("-q", "--quiet", is_flag=True, help="Speak only of failures and damage.")
 @click.option("--doctor", is_flag=True, help="Show what works on this machine, and how to fix the rest.")
@@ -124,15 +122,14 @@ def command(
         from cudascale.cli import warm_up as kernels
 
         if warm_up:
-            kernels.warm_up(options.get("device", "auto"), quiet)
+            kernels.warm_up(Device(options.get("device", AUTO)), quiet)
         return checks.examine() if doctor else Exit.DONE
 
     _check_usage(inputs, output, as_json, options)
     options["encoder_options"] = dict(options.get("encoder_options", ()))
-    options["drop"] = [kind.strip() for kinds in options.get("drop", ()) for kind in kinds.split(",")]
-    device = devices.parse(options.get("device", "auto"))
-    if device != "cpu" and "dask" not in options:
-        threading.Thread(target=_start_cuda, args=[device == "auto" and not quiet]).start()
+    device = options["device"] = Device(options.get("device", AUTO))
+    if device != CPU and "dask" not in options:
+        threading.Thread(target=_start_cuda, args=[device == AUTO and not quiet]).start()
     from cudascale.batch import scale_files
 
     with Display(quiet, as_json) as display:
@@ -146,17 +143,20 @@ def _check_usage(inputs: tuple[str, ...], output: str | None, as_json: bool, opt
         raise click.UsageError(f"needs {missing}, as in: cudascale in.mov -o out.mp4 -s 720p")
     if not options.keys() & {"size", "scale_cuda", "crop", "sdr", "format"}:
         raise click.UsageError("needs a size, such as -s 720p or -s 50%; -s 100% keeps it")
-    if "scale_cuda" in options and options.keys() & {"size", "fit", "filter"}:
-        raise click.UsageError("--scale-cuda sets the size and the filter, so leave out -s, --fit and --filter")
+    if "scale_cuda" in options and options.keys() & {"fit", "filter"}:
+        raise click.UsageError("--scale-cuda sets the size and the filter, so leave out --fit and --filter")
     for key, count in Counter(key for key, _ in options.get("encoder_options", ())).items():
         if count > 1:
             raise click.UsageError(f"--encoder-option {key} is given {count} times, but takes one value")
     if output == "-" and as_json:
         raise click.UsageError("--json and -o - both need standard output; give only one")
-    if output == "-" and sys.stdout.isatty():
-        raise click.UsageError("-o - would write video to the terminal; pipe it somewhere, or name a file")
-    if "-" in inputs and sys.stdin.isatty():
-        raise click.UsageError("- would read video from the terminal; pipe it in, or name a file")
+    try:
+        if output == "-":
+            refuse_terminal_output()
+        if "-" in inputs:
+            refuse_terminal_input()
+    except FileError as error:
+        raise click.UsageError(str(error)) from None
 
 
 def _start_cuda(may_speak: bool) -> None:
@@ -172,7 +172,7 @@ def run(arguments: list[str]) -> int:
     except click.Abort:
         raise KeyboardInterrupt from None
     except click.UsageError as error:
-        complain(error.format_message())
+        complain(one_line(error.format_message(), _LONGEST_USAGE_ERROR))
         return Exit.USAGE
     except (Error, OSError) as error:
         complain(error)

@@ -6,9 +6,11 @@ from itertools import product
 
 import cudascale
 from cudascale.cli.display import say
+from cudascale.core.device import CPU, Device
 from cudascale.memory import devices
+from cudascale.plan.keywords import FilterName, TensorType
 
-_FILTERS = ("bicubic", "lanczos")
+_FILTERS: tuple[FilterName, ...] = ("bicubic", "lanczos")
 # From what decoders give to what encoders take.
 _CONVERSIONS = (
     ("nv12", "nv12"),
@@ -20,15 +22,15 @@ _CONVERSIONS = (
 )
 _HEIGHTS = ((2160, 1080), (2160, 720), (2160, 360), (1080, 720), (1080, 540), (1080, 480), (1080, 360), (1080, 2160))
 _TENSOR_SOURCES = ("nv12", "yuv420p", "rgb24")
-_TENSOR_TYPES = ("float32", "float16", "uint8")
+_TENSOR_TYPES: tuple[TensorType, ...] = ("float32", "float16", "uint8")
 _TENSOR_SIDE = 224
 # The CPU's kernels do not depend on the size, so it can work on a fraction of it.
 _CPU_SHRINK = 10
 
 
-def warm_up(device: str, quiet: bool) -> None:
+def warm_up(device: Device, quiet: bool) -> None:
     device = devices.resolve(device)
-    shrink = _CPU_SHRINK if device == "cpu" else 1
+    shrink = _CPU_SHRINK if device == CPU else 1
     started = time.monotonic()
 
     def size(height: int) -> tuple[int, int]:

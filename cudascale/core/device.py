@@ -13,6 +13,8 @@ class Device(str):
     """
 
     def __new__(cls, name: object) -> "Device":
+        if isinstance(name, Device):
+            return name
         text = one_line(name).lower()  # A torch.device prints as such a name.
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", text):
             raise InvalidValueError(f"unknown device {quote(name)}; use auto, cpu, cuda or cuda:N")

@@ -13,6 +13,7 @@ from cudascale.core.errors import InvalidValueError, quote
 Floats = NDArray[np.float32]
 
 EDGES = ("replicate", "mirror", "renormalize")
+UNSET_PARAM = 999999  # what FFmpeg's scale_cuda puts in `param` when the user gives none
 
 # Positions are ratios of integers below 2**18, so one that misses a tie does so by far more than this,
 # and float64 blurs one that hits it by far less. Adding it makes `floor` exact.

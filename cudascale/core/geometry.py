@@ -1,6 +1,7 @@
 """Sizes, crops, fitting and orientation: which part of the source lands where in the result."""
 
 import math
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from cudascale.core.errors import InvalidValueError, quote
@@ -21,6 +22,8 @@ SLACK = 1e-7
 # the longest side. Up to this many pixels are trimmed off rather than refused.
 MAX_OVERHANG = 0.01
 MIN_CROP = 1e-3  # pixels
+# Two shapes that differ by fewer pixels than this are one shape, rounded. Everyone writes 16:9 as 854x480.
+ROUNDING_PIXELS = 2
 
 Crop = tuple[float, float, float, float]
 
@@ -113,7 +116,7 @@ class Framing(NamedTuple):
     flip: str | None = None
     sample_aspect: float = 1
 
-    def place(self, width: int, height: int, crop: Crop | None, subsampling: tuple[int, int]) -> Placement:
+    def place(self, width: float, height: float, crop: Crop | None, subsampling: tuple[int, int]) -> Placement:
         """Lays a source of this size, or its crop, into the result."""
         left, top, crop_width, crop_height = _trimmed(crop, width, height) if crop else (0, 0, width, height)
         transposed = self.rotate in (90, 270)
@@ -132,11 +135,11 @@ class Framing(NamedTuple):
                 length *= zooms[i] / zooms[1 - i]
                 start += (lengths[i] - length) / 2
             elif self.fit in ("inside", "pad") and self.width and self.height:
-                extent = _nearest(shown[i] * min(zooms))
+                extent = round_side(shown[i] * min(zooms))
                 if self.fit == "inside":
                     size = extent
                 elif extent < size:  # Bars end on whole chroma samples, so that none mixes bar and picture.
-                    extent = min(_nearest(shown[i] * min(zooms) / subsampling[i]) * subsampling[i], size)
+                    extent = min(round_side(shown[i] * min(zooms), subsampling[i]), size)
                     offset = (size - extent) // 2 // subsampling[i] * subsampling[i]
             spans.append(
                 Span(start, length, size, offset, extent, ROTATIONS[self.rotate][i] != (self.flip == FLIPS[i]))
@@ -147,13 +150,13 @@ class Framing(NamedTuple):
 
     def _box(self, width: float, height: float) -> tuple[int, int]:
         if self.width:
-            return self.width, self.height or _nearest(height * self.width / width)
+            return self.width, self.height or round_side(height * self.width / width)
         if self.height:
-            return _nearest(width * self.height / height), self.height
-        return _nearest(width), _nearest(height)
+            return round_side(width * self.height / height), self.height
+        return round_side(width), round_side(height)
 
 
-def _trimmed(crop: Crop, width: int, height: int) -> Crop:
+def _trimmed(crop: Crop, width: float, height: float) -> Crop:
     """The crop without what rounding left hanging over the right and bottom edges."""
     left, top, crop_width, crop_height = crop
     if not is_crop_inside(left, top, crop_width, crop_height, width, height):
@@ -163,5 +166,6 @@ def _trimmed(crop: Crop, width: int, height: int) -> Crop:
     return left, top, min(crop_width, width - left), min(crop_height, height - top)
 
 
-def _nearest(side: float) -> int:
-    return max(math.floor(side + 0.5 + 1e-9), 1)
+def round_side(length: float | Fraction, multiple: int = 1) -> int:
+    """The nearest multiple. Halves round up, as in FFmpeg, and nothing rounds to zero."""
+    return max(math.floor(length / multiple + 0.5 + 1e-9), 1) * multiple

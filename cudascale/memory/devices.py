@@ -10,19 +10,19 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cudascale.core.device import AUTO, CPU, CURRENT_GPU, Device, gpu_device
 from cudascale.core.errors import DeviceError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 # The oldest NVRTC that will do, from each compute capability up. The tensor-core kernel uses `__maxnreg__`, which came
 # in 12.4, and no older NVRTC than those listed knows the Blackwell cards.
 _OLDEST_NVRTC = {0: (12, 4), 100: (12, 8), 103: (12, 9), 120: (12, 8)}
 _CACHE_VARIABLE = "CUPY_CACHE_DIR"
 _importing = threading.Lock()  # so that two threads never restore each other's value of that variable
-
-
-parse = Device
 
 
 def resolve(device: object) -> Device:
@@ -45,11 +45,46 @@ def executing_device(wanted: Device, source: Device) -> Device:
     return resolve(wanted)
 
 
+def start(device: Device, executor: "Executor") -> "Future[Device]":
+    """Resolves `device` and readies it in the background. Given two threads, the driver works while CuPy loads."""
+
+    def resolve_and_use() -> Device:
+        resolved = resolve(device)
+        use(resolved)
+        return resolved
+
+    if device != CPU and find_spec("cupy"):
+        executor.submit(_retain_context, device.gpu or 0)
+    return executor.submit(resolve_and_use)
+
+
+def _retain_context(gpu: int) -> None:
+    """Whatever fails here fails again in `resolve`, which explains it."""
+    if driver := _driver():
+        driver.cuInit(0)
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), gpu)
+
+
+def use(device: Device) -> None:
+    """Makes a resolved GPU's context current on this thread. For the CPU it does nothing."""
+    if device.gpu is not None:
+        cuda = load_cupy().cuda
+        cuda.Device(device.gpu).use()
+        cuda.runtime.free(0)  # The runtime binds the context only on a thread's first real call.
+
+
+@cache
 def cpu_count() -> int:
-    """How many cores this process may use, given its CPU affinity and its container's CPU quota."""
+    """How many cores this process may use, given its CPU affinity and its container's CPU quota.
+
+    They are counted once, because reading the quota takes about as long as scaling a small picture.
+    """
     import loky  # It takes 10 to 20 ms to import, which --help and calls on a GPU need not pay.
 
     return int(loky.cpu_count())
+
+
+os.register_at_fork(after_in_child=cpu_count.cache_clear)  # A worker may be pinned to fewer cores than its parent.
 
 
 def gpu_count() -> int:

@@ -148,8 +148,6 @@ class Frame(FrameView):
         borrowed = any(mine is not theirs for mine, theirs in zip(adopted, given, strict=True))
         self._bind(check_planes(adopted, pixel_format), pixel_format, color, borrowed)
 
-    over = FrameView.with_planes
-
     def _bind(self, planes: Sequence[Array], pixel_format: PixelFormat, color: Color, borrowed: bool) -> None:
         addresses, keys = zip(*map(arrays.probe, planes), strict=True)
         key = frame_key(pixel_format, keys)

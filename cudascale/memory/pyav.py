@@ -61,7 +61,7 @@ def unpack(frame: av.VideoFrame) -> tuple[list[Array], PixelFormat, Color]:
     return planes, pixel_format, color
 
 
-def signature(frame: av.VideoFrame, planes: Sequence[Any]) -> object:
+def _signature(frame: av.VideoFrame, planes: Sequence[Any]) -> object:
     """Equal for frames that `unpack` would treat alike, their addresses and HDR peak aside."""
     name = frame.format.name
     stored = frame.sw_format.name if name == "cuda" and frame.sw_format else None
@@ -203,11 +203,11 @@ class FrameImporter:
     """Turns one decoder's frames into ours, on `device`, with the stream's tags wherever they have none of their own.
 
     Wrapping planes as arrays costs more than scaling them, so a frame that is laid out like the last comes back as a
-    bare `FrameView`. The decoded frame must then outlive the scaler's call. It need not outlive the kernel, because
-    FFmpeg refills a GPU's frames on the null stream, behind our work.
+    bare `FrameView`. A view owns no memory, so the caller holds the decoded frame, as a lease, until the kernel that
+    reads it has ended.
     """
 
-    def __init__(self, stream_color: Color, device: str) -> None:
+    def __init__(self, stream_color: Color, device: Device) -> None:
         self._stream_color = stream_color
         self._device = device
         self._last: _LastFrame | None = None
@@ -215,7 +215,7 @@ class FrameImporter:
     def __call__(self, decoded: av.VideoFrame) -> FrameView:
         planes = decoded.planes
         starts = [plane.buffer_ptr for plane in planes]
-        layout = signature(decoded, planes)
+        layout = _signature(decoded, planes)
         last = self._last
         if last and last.signature == layout:
             return last.view.at(tuple(map(add, starts, last.offsets)))

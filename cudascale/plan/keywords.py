@@ -68,31 +68,40 @@ class FrameTags(ColorOptions, total=False):
     peak: Annotated[float | None, "The brightest light of an HDR picture, in nits."]
 
 
-class SharedOptions(ColorOptions, total=False):
+class FilteringOptions(TypedDict, total=False):
+    """The options that mean the same for arrays, frames, tensors and files."""
+
+    filter: Annotated[
+        "FilterName | Filter", "bicubic (default), nearest, area, bilinear, mitchell, lanczos or spline36."
+    ]
+    background: Annotated[Numbers | str, "Of the bars: R,G,B, '#rrggbb', white..."]
+    linear: Annotated[bool, "Filter in linear light."]
+
+
+class FormatOptions(TypedDict, total=False):
+    """The option of every call whose result has a pixel format."""
+
+    format: Annotated[str | None, "Pixel format, such as yuv420p10. Default: the source's."]
+
+
+class SharedOptions(ColorOptions, FilteringOptions, total=False):
     """The options that `scale` and `to_tensor` both take."""
 
     width: Annotated[SupportsIndex | None, "The result's width. Alone, it keeps the shape."]
     height: Annotated[SupportsIndex | None, "The result's height. Alone, it keeps the shape."]
-    filter: Annotated[
-        "FilterName | Filter", "bicubic (default), nearest, area, bilinear, mitchell, lanczos or spline36."
-    ]
     fit: Annotated[Fit, "When the shapes differ: stretch, inside, pad or crop."]
     crop: Annotated[Box | Sequence[Box | None] | None, "Keep this region: left, top, width, height."]
-    background: Annotated[Numbers | str, "Of the bars: R,G,B, '#rrggbb', white..."]
     edge: Annotated[Edge, "What a filter reads past the edge: replicate (default), mirror or renormalize."]
     rotate: Annotated[SupportsIndex, "Turn clockwise by 0, 90, 180 or 270 degrees."]
     flip: Annotated[Flip | None, "Mirror after turning: horizontal or vertical."]
     sample_aspect: Annotated[SupportsFloat, "A source pixel's width over its height."]
     layout: Annotated[LayoutName | None, "An array's axes: hw, hwc, nhwc, chw, nchw or nhw. Default: by its rank."]
-    linear: Annotated[bool, "Filter in linear light."]
     dither: Annotated[bool, "Dither when the bit depth drops. Default: on."]
     device: Annotated[str | TorchDevice, "auto, cpu, cuda or cuda:N."]
 
 
-class ScaleOptions(SharedOptions, total=False):
+class ScaleOptions(SharedOptions, FormatOptions, total=False):
     """The options of `scale` and `Scaler`."""
-
-    format: Annotated[str | None, "Pixel format, such as yuv420p10. Default: the source's."]
 
 
 class TensorOptions(SharedOptions, total=False):

@@ -36,8 +36,6 @@ from cudascale.plan.values import (
     parse_crop,
 )
 
-whole = as_int
-
 
 class TensorFormat(NamedTuple):
     """How a tensor stores and normalises its values. The fields are those of `TensorSpec`."""
@@ -213,23 +211,23 @@ def _parse_std(value: object) -> tuple[float, ...]:
 type _Parser = Callable[[Any], object]
 
 
-def _optional(parse: _Parser, default: object = None) -> _Parser:
+def optional(parse: _Parser, default: object = None) -> _Parser:
     return lambda value: default if value is None else parse(value)
 
 
 PARSERS: dict[str, _Parser] = {
-    "width": _optional(partial(as_int, "width")),
-    "height": _optional(partial(as_int, "height")),
+    "width": optional(partial(as_int, "width")),
+    "height": optional(partial(as_int, "height")),
     "filter": _parse_filter,
     "fit": partial(choose, "fit", names=FITS),
-    "crop": _optional(parse_crop),
+    "crop": optional(parse_crop),
     "background": parse_background,
     "edge": partial(choose, "edge", names=EDGES),
     "rotate": _parse_rotate,
-    "flip": _optional(partial(choose, "flip", names=FLIPS)),
+    "flip": optional(partial(choose, "flip", names=FLIPS)),
     "sample_aspect": _parse_sample_aspect,
-    "layout": _optional(partial(choose, "layout", names=get_args(LayoutName))),
-    "format": _optional(formats.lookup),
+    "layout": optional(partial(choose, "layout", names=get_args(LayoutName))),
+    "format": optional(formats.lookup),
     **{name: partial(code_of, name) for name in ColorOptions.__annotations__},
     "linear": partial(as_bool, "linear"),
     "dither": partial(as_bool, "dither"),
@@ -237,6 +235,6 @@ PARSERS: dict[str, _Parser] = {
     "dtype": _parse_dtype,
     "order": partial(choose, "order", names=get_args(TensorOrder)),
     "channels": partial(choose, "channels", names=get_args(ChannelOrder)),
-    "mean": _optional(partial(as_one_each, "mean", count=3), TensorSpec.mean),
-    "std": _optional(_parse_std, TensorSpec.std),
+    "mean": optional(partial(as_one_each, "mean", count=3), TensorSpec.mean),
+    "std": optional(_parse_std, TensorSpec.std),
 }

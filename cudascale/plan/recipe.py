@@ -37,9 +37,6 @@ class TaggedFormat(NamedTuple):
     color: Color
 
 
-Encoding = TaggedFormat
-
-
 class StoreRule(NamedTuple):
     """How one component is stored.
 

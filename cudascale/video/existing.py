@@ -14,7 +14,7 @@ from cudascale.core.errors import Error
 from cudascale.video.demux.source import Source
 from cudascale.video.formats.headers import new_decoder
 from cudascale.video.io.receipt import Receipt
-from cudascale.video.options import FileOptions
+from cudascale.video.model.spec import FileSpec
 from cudascale.video.reader import read
 from cudascale.video.runtime.tasks import TaskGroup
 
@@ -34,7 +34,7 @@ _SOUND_TOLERANCE = 0.2
 _SILENCE = 1e-3
 
 
-def find_fault(source: str, result: str, options: FileOptions) -> str | None:
+def find_fault(source: str, result: str, spec: FileSpec) -> str | None:
     """Why `result` is not all that can be made from `source`; None if it is."""
     try:
         result_seconds, _ = _picture_span(result)
@@ -47,19 +47,19 @@ def find_fault(source: str, result: str, options: FileOptions) -> str | None:
         return "the output exists, but is not a video that can be read"
     # An input that cannot be read has no more to give.
     with suppress(*_UNREADABLE):
-        if _has_more_frames(source, frames, options.deinterlace):
+        if _has_more_frames(source, frames, spec.decode.deinterlace):
             return f"the output exists, but is shorter than the input: it has only {frames} frames"
     return None
 
 
-def looks_made_from(source: str, result: str, options: FileOptions) -> bool:
+def looks_made_from(source: str, result: str, spec: FileSpec) -> bool:
     """Whether `result` is a copy of `source` that we could have written, so that replacing it loses nothing."""
     try:
         seconds, _ = _picture_span(result)
         return (
             _has_our_headers(source, result)
             and _ends_with_source(source, seconds)
-            and _has_same_pictures(source, result, seconds, options)
+            and _has_same_pictures(source, result, seconds, spec)
             and all(_is_among(spectrum, _spectra(source)) for spectrum in _spectra(result))
         )
     except _UNREADABLE:
@@ -159,9 +159,10 @@ def _has_our_headers(source: str, result: str) -> bool:
         )
 
 
-def _has_same_pictures(source: str, result: str, seconds: float, options: FileOptions) -> bool:
-    fit = "stretch" if options.fit == "inside" else options.fit
-    framing = {"fit": fit, "crop": options.crop, "background": options.background}
+def _has_same_pictures(source: str, result: str, seconds: float, spec: FileSpec) -> bool:
+    scale = spec.picture.scale
+    fit = "stretch" if scale.fit == "inside" else scale.fit
+    framing = {"fit": fit, "crop": scale.crop, "background": scale.background}
     with _open(result) as file:
         # Shrinking both averages out what the filter and the encoder did to the finest detail.
         width = max(min(_THUMBNAIL_WIDTH, file.videos[0].width // 4), 1)

@@ -1,136 +1,202 @@
-"""The command's options as one checked value that can travel to another process."""
+"""Parses the keywords of the file calls, and so the command's options, into the specs of `model.spec`.
+
+`parse_picture`, `parse_encode` and `parse_decode` each take their own keywords from a mapping, and ignore the others.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from numbers import Real
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, get_args
 
-from cudascale.core.errors import InvalidTypeError, InvalidValueError, choose
-from cudascale.video.model.sizes import Size
-from cudascale.video.model.spec import CODEC_FAMILIES as CODEC_FAMILIES
-from cudascale.video.model.spec import PRESETS, EncodeSpec, OutputSpec, PictureSpec, TrackSpec
+from cudascale.core.device import Device
+from cudascale.core.errors import InvalidTypeError, InvalidValueError, choose, one_line, quote, refuse_unknown_options
+from cudascale.plan.options import optional, parse_options
+from cudascale.plan.values import as_bool
+from cudascale.video.formats.containers import find_container
+from cudascale.video.model.keywords import (
+    DecodeOptions,
+    Deinterlace,
+    Droppable,
+    EncodeOptions,
+    FileOptions,
+    PictureOptions,
+)
+from cudascale.video.model.sizes import Size, parse_size
+from cudascale.video.model.spec import (
+    CODEC_FAMILIES,
+    PRESETS,
+    DecodeSpec,
+    EncodeSpec,
+    FileSpec,
+    PictureSpec,
+    ScaleCuda,
+    TrackSpec,
+)
 
-DEINTERLACE_MODES = ("field", "frame", "off")
-DROPPABLE = ("audio", "subtitles", "attachments", "metadata")
 MAX_JOBS = 256
 _BITRATE = re.compile(r"\s*(\d{1,12}\.?\d{0,9}|\.\d{1,9})\s*([kmg]?)(?:b|bps|bit/s|b/s)?\s*", re.I)
+_BITRATE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
+_NUMBER = r"\s*([0-9]+\.?[0-9]*)\s*"
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileOptions:
-    """Everything but the input, the outputs and their sizes. docs/files.md describes each."""
+def parse_file_options(**options: object) -> FileSpec:
+    """The spec for the keywords of `FileOptions`."""
+    refuse_unknown_options(options, FileOptions.__annotations__)
+    spec = FileSpec(
+        picture=parse_picture(options),
+        encode=parse_encode(options),
+        decode=parse_decode(options),
+        tracks=TrackSpec(**_parse_each(options, ["drop"])),
+        **_parse_each(options, ["container", "overwrite", "skip_existing", "dry_run"]),
+    )
+    if spec.overwrite and spec.skip_existing:
+        raise InvalidValueError("overwrite and skip-existing contradict; give only one")
+    return spec
 
-    fit: str = "pad"
-    filter: Any = "bicubic"
-    crop: tuple[float, float, float, float] | None = None
-    """Left, top, width and height on the picture as shown."""
-    background: Any = 0
-    format: str | None = None
-    linear: bool = False
-    sdr: bool = False
-    device: str = "auto"
-    scale_cuda: str | None = None
-    """FFmpeg's option string. It takes the place of a size, `fit` and `filter`."""
-    codec: str | None = None
-    crf: float | None = None
-    bitrate: int | str | None = None
-    """Bits a second, or text such as "2.5M". Always a number once checked."""
-    preset: str | None = None
-    encoder_options: Mapping[str, object] = field(default_factory=dict)
-    container: str | None = None
-    jobs: int | None = None
-    """Segments at once. None takes a share of the machine, which calls on other threads reduce."""
-    deinterlace: str = "field"
-    drop: Sequence[str] = ()
-    overwrite: bool = False
-    skip_existing: bool = False
-    dry_run: bool = False
 
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Like the constructor, but a mistyped name gets a list of the right ones."""
-        names = [option.name for option in fields(cls)]
-        if unknown := keywords.keys() - names:
-            raise InvalidTypeError(f"unknown option {min(unknown)!r}; use one of {', '.join(names)}")
-        return cls(**keywords)
+def parse_picture(options: Mapping[str, object]) -> PictureSpec:
+    """The spec for the keywords of `PictureOptions`."""
+    own = _parse_each(options, ["sdr", "scale_cuda"])
+    shared = {name: options[name] for name in PictureOptions.__annotations__ if name in options and name not in own}
+    shared.setdefault("fit", PictureSpec.scale.fit)
+    shared["crop"] = _parse_region(shared.get("crop"))
+    picture = PictureSpec(scale=parse_options(**shared), **own)
+    if picture.scale.format:
+        return replace(picture, format_name=str(options["format"]))
+    if picture.scale_cuda and (asked := picture.scale_cuda.format):
+        return replace(picture, scale=replace(picture.scale, format=asked), format_name=asked.name)
+    return picture
 
-    def output_spec(self, target: str, size: Size | None, *, is_rung: bool, is_pipe: bool) -> OutputSpec:
-        """The container goes by the target's extension unless one is asked for, and standard output gets Matroska."""
-        assert not isinstance(self.bitrate, str)
-        return OutputSpec(
-            container=self.container or ("matroska" if target == "-" else Path(target).suffix),
-            size=size,
-            picture=PictureSpec(**{each.name: getattr(self, each.name) for each in fields(PictureSpec)}),
-            encode=EncodeSpec(
-                codec=self.codec,
-                crf=self.crf,
-                bitrate=self.bitrate,
-                preset=self.preset,
-                options={name: str(value) for name, value in self.encoder_options.items()},
-            ),
-            tracks=TrackSpec(drop=frozenset(self.drop)),
-            deinterlace=self.deinterlace,
-            is_rung=is_rung,
-            is_pipe=is_pipe,
-        )
 
-    def __post_init__(self) -> None:
-        for name in "format", "device", "scale_cuda", "codec", "container":
-            if not isinstance(value := getattr(self, name), str | None):
-                raise InvalidTypeError(f"{name} is {value!r}; expected text")
-        if not isinstance(self.encoder_options, Mapping):
-            raise InvalidTypeError(f"encoder_options is {self.encoder_options!r}; expected a dict")
-        drop = self.drop.split(",") if isinstance(self.drop, str) else self.drop
-        if not isinstance(drop, Iterable):
-            raise InvalidTypeError(f"drop is {drop!r}; expected some of {', '.join(DROPPABLE)}")
-        checked = {
-            "deinterlace": choose("deinterlace mode", self.deinterlace, DEINTERLACE_MODES),
-            "drop": tuple(choose("thing to drop", name, DROPPABLE) for name in drop),
-            "bitrate": None if self.bitrate is None else _parse_bitrate(self.bitrate),
-            "preset": None if self.preset is None else str(self.preset),
-            "encoder_options": {str(k): str(v) for k, v in self.encoder_options.items()},
-        }
-        for name, value in checked.items():
-            object.__setattr__(self, name, value)
-        self._check_names()
-        if self.crf is not None and not (isinstance(self.crf, Real) and 0 <= self.crf <= 63):
-            raise InvalidValueError(f"crf is {self.crf!r}; expected a number from 0 to 63")
-        if self.codec in (None, "h264", "hevc") and (self.preset or "fast").lower() not in PRESETS:
-            raise InvalidValueError(f"unknown preset {self.preset!r}; use one of {', '.join(PRESETS)}")
-        if self.crf is not None and self.bitrate is not None:
-            raise InvalidValueError("crf and bitrate both set the quality; give only one")
-        if self.jobs is not None and not (isinstance(self.jobs, int) and 0 < self.jobs <= MAX_JOBS):
-            raise InvalidValueError(f"jobs is {self.jobs!r}; expected 1 to {MAX_JOBS}")
-        if self.overwrite and self.skip_existing:
-            raise InvalidValueError("overwrite and skip-existing contradict; give only one")
+def parse_encode(options: Mapping[str, object]) -> EncodeSpec:
+    """The spec for the keywords of `EncodeOptions`."""
+    given = _parse_each(options, EncodeOptions.__annotations__)
+    encoder_options = given.pop("encoder_options", {})
+    spec = EncodeSpec(**given, options=encoder_options)
+    if spec.codec in (None, "h264", "hevc") and spec.preset:
+        choose("preset", spec.preset, PRESETS)
+    if spec.crf is not None and spec.bitrate is not None:
+        raise InvalidValueError("crf and bitrate both set the quality; give only one")
+    return spec
 
-    def _check_names(self) -> None:
-        """Each import waits until it is needed: NumPy is too slow for --help, and PyAV loads while CUDA starts."""
-        from cudascale.plan.options import parse_options
 
-        names = "fit", "filter", "crop", "background", "format", "linear", "device"
-        parsed = parse_options(**{name: getattr(self, name) for name in names})
-        object.__setattr__(self, "fit", parsed.framing.fit)
-        object.__setattr__(self, "crop", parsed.crop)
-        if self.scale_cuda is not None:
-            from cudascale.video.plan.scale_cuda import parse_scale_cuda
+def parse_decode(options: Mapping[str, object]) -> DecodeSpec:
+    """The spec for the keywords of `DecodeOptions`."""
+    return DecodeSpec(**_parse_each(options, DecodeOptions.__annotations__))
 
-            parse_scale_cuda(self.scale_cuda)
-        if self.codec is not None and self.codec not in CODEC_FAMILIES:
-            from cudascale.video.formats.codecs import find_encoder
 
-            find_encoder(self.codec)
-        if self.container is not None:
-            from cudascale.video.formats.containers import find_container
+def parse_sizes(texts: Iterable[str], picture: PictureSpec) -> dict[str, Size]:
+    """Each size by its text, which output names repeat."""
+    sizes = {text: parse_size(text) for text in texts}
+    if sizes and picture.scale_cuda:
+        raise InvalidValueError("scale_cuda sets the size itself; give only one, and leave out -s (size) or scale_cuda")
+    return sizes
 
-            find_container(self.container)
+
+def _parse_each(options: Mapping[str, object], names: Iterable[str]) -> dict[str, Any]:
+    return {name: PARSERS[name](options[name]) for name in names if name in options}
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InvalidTypeError(f"{name} is {quote(value)}; expected text")
+    return value
+
+
+def _parse_region(value: object) -> object:
+    """Turns a crop that is written as text into numbers."""
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(",".join([_NUMBER] * 4), value):
+        return tuple(map(float, match.groups()))
+    if match := re.fullmatch(rf"{_NUMBER}x{_NUMBER}\+{_NUMBER}\+{_NUMBER}", value.lower()):
+        width, height, left, top = map(float, match.groups())
+        return left, top, width, height
+    # FFmpeg's crop=W:H:X:Y has the same four numbers in another order, so colons could mean either.
+    raise InvalidValueError(
+        f"crop {quote(value)} is not a region; write LEFT,TOP,WIDTH,HEIGHT or WIDTHxHEIGHT+LEFT+TOP"
+    )
+
+
+def _parse_scale_cuda(value: object) -> ScaleCuda:
+    from cudascale.video.plan.scale_cuda import parse_scale_cuda  # Other calls load PyAV while CUDA starts.
+
+    return parse_scale_cuda(_text("scale_cuda", value))
+
+
+def _parse_codec(value: object) -> str:
+    name = _text("codec", value)
+    if name not in CODEC_FAMILIES:
+        from cudascale.video.formats.codecs import find_encoder  # Other calls load PyAV while CUDA starts.
+
+        find_encoder(name)
+    return name
+
+
+def _parse_crf(value: Any) -> Any:
+    is_number = isinstance(value, Real)
+    if not (is_number and 0 <= value <= 63):
+        raise InvalidValueError(f"crf is {quote(value)}; expected a number from 0 to 63")
+    return value
 
 
 def _parse_bitrate(value: object) -> int:
-    if match := _BITRATE.fullmatch(str(value)):
-        bits = round(float(match[1]) * 1000 ** " kmg".index(match[2].lower() or " "))
+    if match := _BITRATE.fullmatch(one_line(value)):
+        bits = round(float(match[1]) * _BITRATE_UNITS[match[2].lower()])
         if 1000 <= bits <= 2 * 10**9:
             return bits
-    raise InvalidValueError(f"bitrate is {value!r}; expected 1k to 2G, such as 800k or 2.5M")
+    raise InvalidValueError(f"bitrate is {quote(value)}; expected 1k to 2G, such as 800k or 2.5M")
+
+
+def _parse_encoder_options(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise InvalidTypeError(f"encoder_options is {quote(value)}; expected a dict")
+    return {str(name): str(setting) for name, setting in value.items()}
+
+
+def _parse_container(value: object) -> str:
+    name = _text("container", value)
+    find_container(name)
+    return name
+
+
+def _parse_drop(value: object) -> frozenset[str]:
+    """Takes one text or several, each of which may list kinds with commas."""
+    kinds = get_args(Droppable)
+    if not isinstance(value, Iterable):
+        raise InvalidTypeError(f"drop is {quote(value)}; expected some of {', '.join(kinds)}")
+    texts = [value] if isinstance(value, str) else value
+    words = (word.strip() for text in texts for word in _text("a thing to drop", text).split(","))
+    return frozenset(choose("thing to drop", word, kinds) for word in words)
+
+
+def _parse_jobs(value: object) -> int:
+    if not (isinstance(value, int) and 0 < value <= MAX_JOBS):
+        raise InvalidValueError(f"jobs is {quote(value)}; expected 1 to {MAX_JOBS}")
+    return value
+
+
+def _flag(name: str) -> Callable[[Any], object]:
+    return optional(partial(as_bool, name), False)
+
+
+PARSERS: dict[str, Callable[[Any], object]] = {
+    "sdr": _flag("sdr"),
+    "scale_cuda": optional(_parse_scale_cuda),
+    "codec": optional(_parse_codec),
+    "crf": optional(_parse_crf),
+    "bitrate": optional(_parse_bitrate),
+    "preset": optional(one_line),  # Some encoders number theirs.
+    "encoder_options": _parse_encoder_options,
+    "container": optional(_parse_container),
+    "drop": _parse_drop,
+    "overwrite": _flag("overwrite"),
+    "deinterlace": partial(choose, "deinterlace mode", names=get_args(Deinterlace)),
+    "device": Device,
+    "jobs": optional(_parse_jobs),
+    "skip_existing": _flag("skip_existing"),
+    "dry_run": _flag("dry_run"),
+}
+"""For the keywords that `scale` does not have. Those that it has go to its own parsers."""

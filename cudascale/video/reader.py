@@ -13,8 +13,8 @@ import numpy as np
 from cudascale.core.errors import InvalidValueError
 from cudascale.core.formats import SAMPLE_BYTES
 from cudascale.memory import devices
-from cudascale.plan.options import parse_tensor_options, whole
-from cudascale.scaling.tensor import TensorScaler
+from cudascale.plan.options import TensorSpec, parse_tensor_options
+from cudascale.plan.values import as_int
 from cudascale.video.decode.decoder import DecoderPool
 from cudascale.video.decode.frames import Decoded, decode
 from cudascale.video.decode.scheduler import StreamWork, in_order
@@ -22,12 +22,13 @@ from cudascale.video.decode.segment import Segment
 from cudascale.video.demux.source import Source
 from cudascale.video.files import PathLike, file_name
 from cudascale.video.model.diagnostics import Diagnostics
+from cudascale.video.model.spec import DecodeSpec
 from cudascale.video.model.timed_frame import TimedFrame
-from cudascale.video.options import FileOptions
+from cudascale.video.options import parse_decode
 from cudascale.video.report import DamagedFileError, FileError
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.runtime.tasks import Cancelled
-from cudascale.video.transform.framing import Framer, shown_size
+from cudascale.video.transform.framing import tensor_framer
 from cudascale.video.transform.scaling import Tensors, batch_size, scale, to_device
 from cudascale.video.transform.selection import Selection
 
@@ -67,23 +68,23 @@ def read(
 
     On a damaged file, raises DamagedFileError after yielding what could be read. docs/reading.md has the rest.
     """
-    if whole("batch", batch) < 1:
+    if as_int("batch", batch) < 1:
         raise InvalidValueError(f"batch is {batch!r}; expected 1 or more")
     for name in options.keys() & {"layout", "sample_aspect"}:
         raise InvalidValueError(f"read takes no {name}, because the file decides it")
-    parse_tensor_options(**options)
-    checked = FileOptions(device=devices.parse(device), jobs=jobs)
-    return _batches(file_name("source", source), int(batch), Selection(start, end, fps, indices), checked, options)
+    spec = parse_tensor_options(**options)
+    checked = parse_decode({"device": device, "jobs": jobs})
+    return _batches(file_name("source", source), int(batch), Selection(start, end, fps, indices), checked, spec)
 
 
 def _batches(
-    name: str, batch: int, selection: Selection, checked: FileOptions, options: dict[str, Any]
+    name: str, batch: int, selection: Selection, checked: DecodeSpec, spec: TensorSpec
 ) -> Generator[Batch, None, None]:
     with Runtime(checked.device) as runtime:
         try:
             with runtime.machine.working():
                 source = runtime.resources.enter_context(closing(Source(name, runtime.tasks)))
-                reader = _Reader(source, selection, options, checked.jobs, runtime)
+                reader = _Reader(source, selection, spec, checked.jobs, runtime)
             tensors = reader.tensors()
             groups = batched(tensors if selection.indices is None else _as_asked(tensors, selection.indices), batch)
             while True:
@@ -107,7 +108,7 @@ class _Reader:
     """The selected frames of an input's first video stream, as tensors."""
 
     def __init__(
-        self, source: Source, selection: Selection, options: dict[str, Any], jobs: int | None, runtime: Runtime
+        self, source: Source, selection: Selection, spec: TensorSpec, jobs: int | None, runtime: Runtime
     ) -> None:
         self._source = source
         self._selection = selection
@@ -119,19 +120,8 @@ class _Reader:
         """The times at which segments found that nothing more is wanted."""
         self.damage: list[str] = []
         self.delivered: set[int] = set()
-        # The size is settled here, so that every batch has one shape even if the picture changes size.
-        parsed = parse_tensor_options(**options)
-        framing, shown = parsed.framing, shown_size(video, parsed.crop)
-        width, height = framing.place(*map(float, shown), None, (1, 1)).size  # type: ignore[call-arg, arg-type]
-        is_box = framing.width and framing.height and framing.fit != "inside"
-        scaling = {name: value for name, value in options.items() if name not in ("crop", "rotate", "flip")}
-        scaling |= {"width": width, "height": height, "fit": framing.fit if is_box else "stretch"}
-        later_fit = framing.fit if is_box else "pad"
-        self._framer = Framer(
-            video, parsed.crop, scaling, later_fit, kind=TensorScaler, then=(framing.rotate, framing.flip)
-        )
-        assert parsed.conversion.tensor
-        self._tensor_bytes = 3 * width * height * SAMPLE_BYTES[parsed.conversion.tensor.sample]
+        self._framer = tensor_framer(video, spec)
+        self._tensor_bytes = 3 * self._framer.width * self._framer.height * SAMPLE_BYTES[spec.dtype]
 
         if selection.start:
             source.seek(video, selection.start)

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import av
 
+from cudascale.core.device import CPU
 from cudascale.core.errors import Error
 from cudascale.video.demux.source import Source
 from cudascale.video.io.target import Target
 from cudascale.video.model.diagnostics import Diagnostics, Notes
-from cudascale.video.model.spec import OutputSpec, RunSpec
+from cudascale.video.model.spec import FileSpec, OutputSpec
 from cudascale.video.mux.output import Output
 from cudascale.video.mux.trials import MuxerTrials
 from cudascale.video.plan.output_plan import plan_output
@@ -27,7 +28,7 @@ class Run:
     """One input's run. `work` has a thread of its own, since a pipe can block it. The caller watches and concludes."""
 
     def __init__(
-        self, source: str, wanted: dict[Target, OutputSpec], spec: RunSpec, runtime: Runtime, started: float
+        self, source: str, wanted: dict[Target, OutputSpec], spec: FileSpec, runtime: Runtime, started: float
     ) -> None:
         self._name = source
         self._wanted = wanted
@@ -52,8 +53,8 @@ class Run:
                     self._refusals[target] = explain(error)
             if self._outputs and not self._spec.dry_run:
                 outputs = list(self._outputs.values())
-                (deinterlace,) = {spec.deinterlace for spec in self._wanted.values()}
-                transcode(source, outputs, deinterlace, self._spec.jobs, runtime, self._diagnostics)
+                decode = self._spec.decode
+                transcode(source, outputs, decode.deinterlace, decode.jobs, runtime, self._diagnostics)
             self._is_complete = True
 
     def _open_output(self, source: Source, target: Target, spec: OutputSpec) -> Output:
@@ -104,7 +105,7 @@ class Run:
         assert self._source is not None
         video, settings = output.plan.videos[0].source, output.plan.videos[0].settings
         device = self._runtime.device
-        expected = "nvdec" if device != "cpu" and video.suits_nvdec else video.software_decoder
+        expected = "nvdec" if device != CPU and video.suits_nvdec else video.software_decoder
         report = replace(
             report,
             width=settings.width,

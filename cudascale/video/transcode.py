@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import av
 
-from cudascale.memory.pyav import CODEC_TAGS
 from cudascale.video.decode.decoder import DecoderPool
 from cudascale.video.decode.frames import decode
 from cudascale.video.decode.scheduler import StreamWork, in_order
@@ -123,11 +123,18 @@ class _Ladder:
 
 
 def _framer(plan: VideoPlan) -> Framer:
-    picture, geometry = plan.picture, plan.geometry
-    options = {tag: getattr(plan.settings.color, tag) for tag in CODEC_TAGS}
-    options |= {"width": geometry.width, "height": geometry.height, "fit": geometry.fit, "filter": geometry.filter}
-    options |= {"format": plan.settings.format.name, "background": picture.background, "linear": picture.linear}
-    return Framer(plan.source, picture.crop, options, picture.fit.replace("inside", "pad"), geometry.sample_aspect)
+    asked = plan.picture.scale
+    geometry = plan.geometry
+    spec = replace(
+        asked,
+        width=geometry.width,
+        height=geometry.height,
+        fit=geometry.fit,
+        filter=geometry.filter,
+        format=plan.settings.format,
+        color=plan.settings.color._replace(peak=None),  # The scaler takes the peak from each source frame.
+    )
+    return Framer(plan.source, spec, "pad" if asked.fit == "inside" else asked.fit, geometry.sample_aspect)
 
 
 def _note_flags(

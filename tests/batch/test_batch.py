@@ -68,11 +68,11 @@ def test_an_exception_in_a_callback_stops_the_run_and_leaves_only_whole_files():
 def test_every_gpu_works_at_once_and_a_crash_costs_one_file(monkeypatch):
     together = threading.Barrier(3, timeout=30)
 
-    def rescale(source, outputs, options, **_):
+    def rescale(source, outputs, spec, **_):
         together.wait()
         if source == "5":
             raise RuntimeError("a surprise")
-        return [cudascale.Report(source, outputs[0][0], "done", device=options.device)]
+        return [cudascale.Report(source, outputs[0][0], "done", device=spec.decode.device)]
 
     monkeypatch.setattr(workers, "rescale", rescale)
     monkeypatch.setattr(devices, "resolve", lambda _: "cuda:0")

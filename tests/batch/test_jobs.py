@@ -8,7 +8,8 @@ import pytest
 
 from cudascale.batch.jobs import plan_jobs
 from cudascale.core.errors import InvalidValueError
-from cudascale.video.options import FileOptions
+from cudascale.video.model.sizes import parse_size
+from cudascale.video.options import parse_file_options
 from cudascale.video.report import FileError
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
@@ -20,8 +21,12 @@ def touch(*names):
         Path(name).touch()
 
 
+def parsed(*sizes):
+    return {text: parse_size(text) for text in sizes if text}
+
+
 def plan(sources, template, sizes=("720p",), **options):
-    jobs, _ = plan_jobs(sources, template, sizes, FileOptions(**options))
+    jobs, _ = plan_jobs(sources, template, parsed(*sizes), parse_file_options(**options))
     return {job.source: [target for target, _ in job.outputs] for job in jobs}
 
 
@@ -73,7 +78,7 @@ def test_outputs_are_never_inputs(template, overwrite):
 
 def test_a_glob_that_catches_earlier_outputs_can_resume():
     touch("a.mp4", "a-small.mp4")
-    jobs, (report,) = plan_jobs(["a-small.mp4", "a.mp4"], "{name}-small.mp4", ["720p"], FileOptions())
+    jobs, (report,) = plan_jobs(["a-small.mp4", "a.mp4"], "{name}-small.mp4", parsed("720p"), parse_file_options())
     assert ([job.source for job in jobs], report.source, report.status) == (["a.mp4"], "a-small.mp4", "skipped")
 
 
@@ -112,7 +117,7 @@ def test_a_search_takes_only_regular_files():
     os.symlink("loop.mp4", "in/loop.mp4")
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("in/socket.mp4")
-    jobs, reports = plan_jobs(["in"], "out/", ["720p"], FileOptions())
+    jobs, reports = plan_jobs(["in"], "out/", parsed("720p"), parse_file_options())
     assert [job.source for job in jobs] == ["in/a.mp4", "in/link.mp4"]
     assert {Path(report.source).stem: report.status for report in reports} == {
         **dict.fromkeys(["fifo", "device", "socket"], "skipped"),
@@ -133,7 +138,7 @@ def test_a_pipe_or_device_is_an_output_only_if_it_is_named_outright(template, op
     touch("in/a.mp4", "in/b.mp4", "in/c.mp4", "out/other")
     os.mkfifo("out/a.mp4")
     os.symlink(os.devnull, "out/b.mp4")
-    jobs, reports = plan_jobs(["in"], template, ["720p"], FileOptions(**options))
+    jobs, reports = plan_jobs(["in"], template, parsed("720p"), parse_file_options(**options))
     assert [job.source for job in jobs] == ["in/c.mp4"]
     assert [report.status for report in reports if "pipe, socket or device" in report.notes[0]] == ["failed"] * 2
     assert plan(["in/a.mp4"], "out/a.mp4", **options) == {"in/a.mp4": ["out/a.mp4"]}

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
 import av
 import numpy as np
@@ -12,7 +13,7 @@ from cudascale.cli.command import command as definition
 from cudascale.core.filters import FILTERS
 from cudascale.core.geometry import FITS
 from cudascale.memory import devices
-from cudascale.video.options import CODEC_FAMILIES, DEINTERLACE_MODES, DROPPABLE
+from cudascale.video.model.keywords import CodecFamily, Deinterlace, Droppable, FileOptions
 from tests.shell import ROOT, clip_bytes, files, pictures, shape, write_clip
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
@@ -142,8 +143,25 @@ def test_a_gpu_that_would_sit_idle_is_mentioned(command, monkeypatch):
     assert (status, lines[0]) == (0, "cudascale: using the CPU: CuPy is not installed; run: pip")
 
 
+def test_every_keyword_is_an_option():
+    assert set(FileOptions.__annotations__) <= {option.name for option in definition.params}
+
+
+@pytest.mark.parametrize("option", ["-s", "--crf", "--crop", "--jobs", "--encoder-option", "--drop", "--scale-cuda"])
+def test_a_long_value_is_not_repeated_whole(command, option):
+    status, _, (line,) = command(f"in.mp4 -o out.mp4 --sdr {option} {'z' * 5000}")
+    assert status == 2 and len(line) < 300
+
+
+@pytest.mark.parametrize("line", ["- -o out.mp4", "in.mp4 -o -"])
+def test_a_terminal_is_neither_input_nor_output(command, monkeypatch, line):
+    monkeypatch.setattr("os.isatty", lambda _: True)
+    status, out, (said,) = command(f"{line} -s 50%")
+    assert (status, out) == (2, "") and "terminal" in said
+
+
 def test_the_help_and_the_manual_name_every_option_and_choice(command):
     shown, manual = command("--help").out, (ROOT / "docs/command-line.md").read_text()
-    for name in *FILTERS, *FITS, *CODEC_FAMILIES, *DEINTERLACE_MODES, *DROPPABLE:
+    for name in *FILTERS, *FITS, *get_args(CodecFamily), *get_args(Deinterlace), *get_args(Droppable):
         assert name in shown and f"`{name}`" in manual
     assert {option for option in re.findall(r"--[a-z-]+\b", shown) if option not in manual} <= {"--help"}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import cudascale
-from cudascale import Frame, Scaler, TensorScaler, fill_border, scale, to_tensor
+from cudascale import Frame, Report, Scaler, TensorScaler, fill_border, scale, scale_file, scale_files, to_tensor
 
 
 class Tensor:
@@ -51,3 +51,14 @@ def mistakes_are_rejected(image: NDArray[np.uint8], decoded: av.VideoFrame) -> N
     Frame.empty("nv12", 4, 4, matirx="bt709")  # type: ignore  # pyright: ignore
     Frame.from_buffer(image, "nv12", 4, 4, matirx="bt709")  # type: ignore  # pyright: ignore
     Frame.from_av(decoded, matirx="bt709")  # type: ignore  # pyright: ignore
+
+
+def file_calls_have_types() -> None:
+    assert_type(scale_file("a.mov", "b.mp4", size="720p", fit="crop", filter="lanczos", crf=23, drop=["audio"]), Report)
+    assert_type(scale_file("a.mov", "b.mp4", codec="h264_nvenc", encoder_options={"g": 50}, bitrate="2M"), Report)
+    assert_type(scale_files(["a.mov"], "out/", size=["720p"], deinterlace="off", skip_existing=True), list[Report])
+    scale_file("a.mov", "b.mp4", widht=5)  # type: ignore  # pyright: ignore
+    scale_file("a.mov", "b.mp4", filter="lanczoz")  # type: ignore  # pyright: ignore
+    scale_file("a.mov", "b.mp4", crf="23")  # type: ignore  # pyright: ignore
+    scale_files("in", "out", deinterlace="yes")  # type: ignore  # pyright: ignore
+    scale_files("in", "out", drop=["sound"])  # type: ignore  # pyright: ignore

@@ -9,7 +9,8 @@ import pytest
 
 import cudascale
 from cudascale.video.files import rescale
-from cudascale.video.options import FileOptions
+from cudascale.video.model.sizes import parse_size
+from cudascale.video.options import parse_file_options
 from tests.video.media import add_sound, add_text, clip, filtered, frames
 
 SUFFIXES = ".mp4", ".mov", ".mkv", ".webm", ".ts"
@@ -52,7 +53,10 @@ def test_a_spoiled_file_gives_a_report(tmp_path, originals, seed):
     (timer := threading.Timer(HANG_SECONDS, hung.set)).start()
     try:
         (report,) = rescale(
-            source, [(target, "32x24")], FileOptions(device="cpu", jobs=2, preset="ultrafast"), cancel=hung
+            source,
+            [(target, parse_size("32x24"))],
+            parse_file_options(device="cpu", jobs=2, preset="ultrafast"),
+            cancel=hung,
         )
     finally:
         timer.cancel()

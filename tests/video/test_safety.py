@@ -15,7 +15,8 @@ import pytest
 import cudascale
 from cudascale.video.files import rescale
 from cudascale.video.io.target import Target
-from cudascale.video.options import FileOptions
+from cudascale.video.model.sizes import parse_size
+from cudascale.video.options import parse_file_options
 from cudascale.video.report import FileError
 from cudascale.video.runtime import logs
 from tests.video.media import add_sound, clip, frames, inspect, write
@@ -179,7 +180,7 @@ def test_a_full_disk_keeps_the_earlier_output(tmp_path, source):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (700, limits[1]))
     try:
-        (report,) = rescale(source, [(target, "50%")], FileOptions(device="cpu", overwrite=True))
+        (report,) = rescale(source, [(target, parse_size("50%"))], parse_file_options(device="cpu", overwrite=True))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert report.notes == ("cannot write the output: File too large",)
@@ -208,9 +209,9 @@ def test_cancelling_while_the_input_stalls(tmp_path, stream_bytes):
     cancel = threading.Event()
     with open(pipe, "r+b", buffering=0) as feed:
         feed.write(stream_bytes[:30000])
-        options = FileOptions(device="cpu", preset="ultrafast")
+        options = parse_file_options(device="cpu", preset="ultrafast")
         watch = lambda progress: progress.frames and cancel.set()  # noqa: E731
-        (report,) = rescale(pipe, [(tmp_path / "out.mp4", "50%")], options, progress=watch, cancel=cancel)
+        (report,) = rescale(pipe, [(tmp_path / "out.mp4", parse_size("50%"))], options, progress=watch, cancel=cancel)
     assert (report.notes, names(tmp_path)) == (("cancelled",), ["in.mkv"])
 
 

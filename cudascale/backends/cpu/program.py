@@ -17,6 +17,7 @@ from cudascale.backends.protocol import Addresses, Call, Chain, Part, Pinned, Pr
 from cudascale.core.device import CPU
 from cudascale.core.filters import Axis
 from cudascale.core.integers import ceil_div
+from cudascale.memory import devices
 from cudascale.memory.arrays import NUMPY
 from cudascale.plan.layout import Layout
 from cudascale.plan.plan import Pass, PictureInfo, Stage
@@ -164,7 +165,7 @@ def run_together(work: Sequence[tuple[Program, Call]]) -> None:
 def _spread(calls: Sequence[tuple[Launch, Addresses, Addresses]]) -> None:
     """Runs each launch on its source and target, over as many threads as the work and the cores allow."""
     work = sum(launch._work * launch._batch for launch, _, _ in calls)
-    count = 1 if work < 2 * _TASK else min(threads.cores(), work // _TASK)
+    count = 1 if work < 2 * _TASK else min(devices.cpu_count(), work // _TASK)
     tasks = []
     for launch, source, target in calls:
         # Whole pictures share out best. One is cut up only if it is more than a thread's share of everything.

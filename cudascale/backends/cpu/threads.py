@@ -9,16 +9,9 @@ from contextlib import suppress
 from functools import cache
 
 from cudascale.backends.cpu import tables
-from cudascale.memory import devices
 
 _KEPT_BYTES = 64 << 20  # a thread keeps its scratch for the next call, up to this size
 _local = threading.local()
-
-
-@cache
-def cores() -> int:
-    """Counted once, because reading the quota takes about as long as scaling a small picture."""
-    return devices.cpu_count()
 
 
 @cache
@@ -27,7 +20,6 @@ def _pool() -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # Threads do not survive a fork.
-os.register_at_fork(after_in_child=cores.cache_clear)  # A worker may be pinned to fewer cores than its parent.
 
 
 def spread(tasks: Iterable[Callable[[], None]], threads: int) -> None:

@@ -8,6 +8,7 @@ from cudascale.backends.cuda import tables
 from cudascale.backends.cuda.params import sized_structs
 from cudascale.backends.cuda.select.launch_plan import LaunchPlan, Memory
 from cudascale.core.errors import InvalidValueError
+from cudascale.core.filters import UNSET_PARAM
 from cudascale.core.formats import SAMPLE_BYTES
 from cudascale.core.integers import ceil_div
 from cudascale.memory.arrays import span
@@ -15,7 +16,6 @@ from cudascale.plan.layout import Plane
 from cudascale.plan.plan import Input
 
 _MAX_BLOCKS = 2**31 - 1
-_PARAM_UNSET = 999999  # what FFmpeg's scale_cuda puts in `param` when the user gives none
 
 
 class Address(NamedTuple):
@@ -107,7 +107,7 @@ class ParamBlock:
         params.dst_width, params.dst_height = size[::-1] if self._plan.stage.transposed else size
         params.dst_pitch = target.planes[0].samples.pitch  # Kernels use each plane's own, in `target`.
         params.src_left, params.src_top = read.left, read.top
-        params.param = _PARAM_UNSET
+        params.param = UNSET_PARAM
         params.mpeg_range = source.color.name("range") == "limited"
         params.src_depth = source.format.depth
         params.src_storage_max = source.format.storage_max

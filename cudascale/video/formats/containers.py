@@ -3,10 +3,8 @@
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-import av
-
 from cudascale.core import formats
-from cudascale.core.errors import InvalidValueError
+from cudascale.core.errors import InvalidValueError, quote
 from cudascale.video.formats.quicktime_tags import MOV_LANGUAGES, MOV_TAGS, MP4_TAGS
 
 
@@ -107,6 +105,8 @@ class Container:
     """The one of `movflags` without which it drops tags that are not standard. It costs the cover art."""
     alternative: str | None = ".mkv"
     """The kind of file to suggest for a video codec that it cannot hold."""
+    extension: str | None = None
+    """For a file that is asked for by its muxer's name, if that name will not do."""
 
     @property
     def is_raw(self) -> bool:
@@ -114,6 +114,8 @@ class Container:
 
     @property
     def has_global_header(self) -> bool:
+        import av  # Options are checked against this table before CUDA starts, and PyAV loads while it does.
+
         return bool(av.ContainerFormat(self.muxer, "w").flags & av.format.Flags.global_header.value)
 
     def is_read_by(self, demuxer: str) -> bool:
@@ -214,6 +216,7 @@ _MATROSKA = Container(
     holds_timecode=True,
     sure_tags=None,
     alternative=None,
+    extension="mkv",
 )
 _WEBM = replace(
     _MATROSKA,
@@ -226,6 +229,7 @@ _WEBM = replace(
     states_field_order=False,
     audio_storage=AudioStorage(hides_lead_in=True),
     holds_attachments=False,
+    extension=None,
 )
 _MPEG_TS = Container(
     "mpegts",
@@ -237,6 +241,7 @@ _MPEG_TS = Container(
     muxer_options={"max_delay": "700000"},
     audio_storage=_BROADCAST_AUDIO,
     sure_tags=("service_name", "service_provider"),
+    extension="ts",
 )
 _M2TS = replace(
     _MPEG_TS,
@@ -327,6 +332,18 @@ _TABLE = {
     "rawvideo": _raw("raw video", "yuv", "gray", "rgb"),
 }
 CONTAINERS = {word: container for words, container in _TABLE.items() for word in words.split()}
+# What marks a file in a folder as video. More kinds can be read than written.
+INPUT_EXTENSIONS = frozenset(
+    """.264 .265 .3g2 .3gp .3gpp .asf .avi .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m1v .m2t .m2ts .m2v .m4v .mkv
+    .mod .mov .mp4 .mpeg .mpg .mts .mxf .nut .ogm .ogv .qt .rm .rmvb .tod .ts .vob .webm .wmv .wtv .y4m""".split()
+)
+
+
+def extension_for(name: str) -> str:
+    """The extension, with its dot, of a file in the container that `find_container` knows by `name`."""
+    container = find_container(name)
+    word = name.lower().removeprefix(".")
+    return f".{container.extension}" if word == container.muxer and container.extension else f".{word}"
 
 
 def find_container(name: str) -> Container:
@@ -335,6 +352,8 @@ def find_container(name: str) -> Container:
     if container := CONTAINERS.get(word):
         return container
     asked = (
-        f"{word!r} is not a container that video can be written to" if word else "the output's name has no extension"
+        f"{quote(word)} is not a container that video can be written to"
+        if word
+        else "the output's name has no extension"
     )
     raise InvalidValueError(f"{asked}; end it in .mp4, .mov, .mkv, .webm or .ts, or give --container")

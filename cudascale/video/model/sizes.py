@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from cudascale.core.errors import InvalidTypeError, InvalidValueError
-from cudascale.core.geometry import MAX_SIDE, check_size
+from cudascale.core.errors import InvalidTypeError, InvalidValueError, quote
+from cudascale.core.geometry import MAX_SIDE, ROUNDING_PIXELS, check_size, round_side
+from cudascale.plan.keywords import Fit
 
 _FORMS = "1280x720, 1280x, x720, 720p, 4k, 50% or 1280:-2"
 _NAMED = {"4k": "2160p", "8k": "4320p"}
@@ -27,8 +28,8 @@ class Size:
     """A derived side is a multiple of this: the 2 of FFmpeg's 1280:-2."""
 
     def resolve(
-        self, shown_width: Fraction, shown_height: Fraction, fit: str, multiple: tuple[int, int]
-    ) -> tuple[int, int, str]:
+        self, shown_width: Fraction, shown_height: Fraction, fit: Fit, multiple: tuple[int, int]
+    ) -> tuple[int, int, Fit]:
         """The width, height and `Scaler` fit for a picture, given the multiples that the encoder takes."""
         shown = Fraction(shown_width), Fraction(shown_height)
         asked = self.width, self.height
@@ -47,24 +48,25 @@ class Size:
             asked = None, None
 
         width, height = (
-            side or _nearest(length, math.lcm(unit, self.step)) for side, length, unit in zip(asked, ideal, multiple)
+            side or round_side(length, math.lcm(unit, self.step)) for side, length, unit in zip(asked, ideal, multiple)
         )
         check_size(width, height)
-        # 854x480 is how everyone writes 16:9, whatever the encoder, so less than two pixels is always rounding.
-        is_rounding = width - ideal[0] < max(multiple[0], 2) and height - ideal[1] < max(multiple[1], 2)
+        is_rounding = all(
+            side - length < max(unit, ROUNDING_PIXELS) for side, length, unit in zip((width, height), ideal, multiple)
+        )
         return width, height, fit if None not in asked and not is_rounding else "stretch"
 
 
 def parse_size(text: str) -> Size:
     """Reads 1280x720, 1280x, x720, 720p, 4k, 50% or FFmpeg's 1280:-2, in either letter case."""
     if not isinstance(text, str):
-        raise InvalidTypeError(f"size is {text!r}; expected text such as {_FORMS}")
+        raise InvalidTypeError(f"size is {quote(text)}; expected text such as {_FORMS}")
     plain = text.strip().lower()
     plain = _NAMED.get(plain, plain)
 
     if match := _PERCENT.fullmatch(plain):
         if not (factor := Fraction(match[1]) / 100):
-            raise InvalidValueError(f"size {text!r} leaves no picture; use a percentage above 0")
+            raise InvalidValueError(f"size {quote(text)} leaves no picture; use a percentage above 0")
         return Size(factor=factor)
     if match := _SHORTER.fullmatch(plain):
         return Size(shorter=_check_side(int(match[1]), text))
@@ -75,32 +77,27 @@ def parse_size(text: str) -> Size:
             check_size(width, height)
         if width or height:
             return Size(width, height, step=_check_side(max(1, -min(numbers)), text))
-        raise InvalidValueError(f"size {text!r} gives neither side; give at least one, as in 1280x or -2:720")
+        raise InvalidValueError(f"size {quote(text)} gives neither side; give at least one, as in 1280x or -2:720")
     if re.fullmatch("[0-9]{1,5}", plain):
         raise InvalidValueError(
-            f"size {text!r} could mean several things; write {plain}p for the shorter side, "
+            f"size {quote(text)} could mean several things; write {plain}p for the shorter side, "
             f"{plain}x for the width, x{plain} for the height or {plain}% for a percentage"
         )
     if plain == "2k":
-        raise InvalidValueError(f"size {text!r} means different things to different people; write 2048x or 1440p")
-    raise InvalidValueError(f"size {text!r} is not a size; write it like {_FORMS}")
+        raise InvalidValueError(f"size {quote(text)} means different things to different people; write 2048x or 1440p")
+    raise InvalidValueError(f"size {quote(text)} is not a size; write it like {_FORMS}")
 
 
 def _check_side(side: int, text: str) -> int:
     if not 0 < side <= MAX_SIDE:
-        raise InvalidValueError(f"size {text!r} has a side of {side}; a side runs from 1 to {MAX_SIDE}")
+        raise InvalidValueError(f"size {quote(text)} has a side of {side}; a side runs from 1 to {MAX_SIDE}")
     return side
-
-
-def _nearest(length: Fraction | int, unit: int) -> int:
-    """Halves round up, as in FFmpeg, and nothing rounds to zero."""
-    return max(1, math.floor(Fraction(length, unit) + Fraction(1, 2))) * unit
 
 
 def _check_multiples(asked: tuple[int | None, int | None], multiple: tuple[int, int]) -> None:
     for name, side, unit in zip(("width", "height"), asked, multiple):
         if side and side % unit:
-            nearest = "x".join(str(_nearest(n, step)) if n else "" for n, step in zip(asked, multiple))
+            nearest = "x".join(str(round_side(n, step)) if n else "" for n, step in zip(asked, multiple))
             raise InvalidValueError(
                 f"the encoder cannot take a {name} of {side} in this pixel format, only multiples of {unit}; "
                 f"the nearest size that it takes is {nearest}"

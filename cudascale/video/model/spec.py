@@ -2,28 +2,43 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import PurePath
+from typing import get_args
 
+from cudascale.core.device import AUTO, Device
+from cudascale.core.filters import Filter
+from cudascale.core.formats import PixelFormat
+from cudascale.plan.options import ScaleSpec
+from cudascale.video.model.keywords import CodecFamily, Deinterlace, Preset
 from cudascale.video.model.sizes import Size
 
-CODEC_FAMILIES = ("h264", "hevc", "av1", "vp9", "prores", "ffv1")
-PRESETS = ("ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow", "placebo")
+CODEC_FAMILIES: tuple[str, ...] = get_args(CodecFamily)
+PRESETS: tuple[str, ...] = get_args(Preset)
+
+
+@dataclass(frozen=True)
+class ScaleCuda:
+    """The option string of FFmpeg's scale_cuda filter, parsed."""
+
+    size_options: Mapping[str, str]
+    """The options that decide the size, which FFmpeg's software `scale` filter shares."""
+    filter: Filter
+    enlarging_filter: Filter
+    """For a size at which neither side shrinks."""
+    format: PixelFormat | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class PictureSpec:
     """How the picture is scaled, apart from its size."""
 
-    fit: str = "pad"
-    filter: Any = "bicubic"
-    crop: tuple[float, float, float, float] | None = None
-    """Left, top, width and height on the picture as shown."""
-    background: Any = 0
-    format: str | None = None
-    linear: bool = False
+    scale: ScaleSpec = ScaleSpec(fit="pad")  # noqa: RUF009
+    """Its crop is on the picture as shown. Its size, and what it leaves open of format and colour, are planned."""
+    format_name: str | None = None
+    """How `scale.format` was spelt, for messages."""
     sdr: bool = False
-    scale_cuda: str | None = None
-    """FFmpeg's option string. It takes the place of a size, `fit` and `filter`."""
+    scale_cuda: ScaleCuda | None = None
+    """It takes the place of a size, and of the fit and filter of `scale`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +77,7 @@ class OutputSpec:
     picture: PictureSpec = PictureSpec()
     encode: EncodeSpec = field(default_factory=EncodeSpec)
     tracks: TrackSpec = TrackSpec()
-    deinterlace: str = "field"
+    deinterlace: Deinterlace = "field"
     """The outputs of one run share their frames, so they must agree on this."""
     is_rung: bool = False
     """Whether it is one of a ladder's outputs, which all have their keyframes in the same places."""
@@ -71,10 +86,37 @@ class OutputSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec:
-    """What is asked of one input's run as a whole."""
+class DecodeSpec:
+    """How an input becomes frames."""
 
+    deinterlace: Deinterlace = "field"
+    device: Device = AUTO
     jobs: int | None = None
-    """Segments at once. None takes a share of the machine."""
+    """How many segments, or in a batch how many files, are worked on at once. None takes a share of the machine."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSpec:
+    """The whole request for rescaling files, apart from their names and sizes."""
+
+    decode: DecodeSpec = DecodeSpec()
+    picture: PictureSpec = PictureSpec()
+    encode: EncodeSpec = field(default_factory=EncodeSpec)
+    tracks: TrackSpec = TrackSpec()
+    container: str | None = None
+    """None goes by the output's extension, and gives standard output Matroska."""
     overwrite: bool = False
+    skip_existing: bool = False
     dry_run: bool = False
+
+    def output_spec(self, target: str, size: Size | None, *, is_rung: bool, is_pipe: bool) -> OutputSpec:
+        return OutputSpec(
+            container=self.container or ("matroska" if target == "-" else PurePath(target).suffix),
+            size=size,
+            picture=self.picture,
+            encode=self.encode,
+            tracks=self.tracks,
+            deinterlace=self.decode.deinterlace,
+            is_rung=is_rung,
+            is_pipe=is_pipe,
+        )

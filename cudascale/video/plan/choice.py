@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from cudascale.core import formats
 from cudascale.core.formats import PixelFormat
 from cudascale.video.formats.codecs import Encoder, find_encoder
 from cudascale.video.formats.containers import Container
 from cudascale.video.model.info import VideoInfo
+from cudascale.video.model.spec import PictureSpec
 from cudascale.video.report import FileError
 
 
@@ -34,10 +34,10 @@ class EncoderChoice(NamedTuple):
 
 
 def rank_choices(
-    video: VideoInfo, container: Container, codec: str | None, format: str | None, keeps_hdr10: bool
+    video: VideoInfo, container: Container, codec: str | None, picture: PictureSpec, keeps_hdr10: bool
 ) -> list[EncoderChoice]:
     """The ways to encode a stream, best first: by what they lose, then the source's codec, then the most playable."""
-    asked = formats.lookup(format) if format else None
+    asked = picture.scale.format
     is_deep = (asked or video.format).depth > 8
     encoders = sorted(
         map(find_encoder, [codec] if codec else container.video),
@@ -54,7 +54,8 @@ def rank_choices(
             )
     if not choices:
         subject = f"{codec} in {container.label} cannot" if codec else f"no codec for {container.label} can"
-        raise FileError(f"{subject} take {format or "this video's colours"}; try --codec ffv1 in a .mkv file")
+        colours = picture.format_name or "this video's colours"
+        raise FileError(f"{subject} take {colours}; try --codec ffv1 in a .mkv file")
 
     def cost(choice: EncoderChoice) -> Loss:
         loses_no_bits = choice.encoder.decodes_deeper and choice.encoder.codec == video.codec

@@ -1,10 +1,10 @@
 """The colour of an output: the source's, changed only where the file could not say what it is."""
 
-from cudascale.core import formats
 from cudascale.core.tags import Color
 from cudascale.plan import recipe
 from cudascale.video.formats.containers import Container
 from cudascale.video.model.info import VideoInfo
+from cudascale.video.model.spec import PictureSpec
 from cudascale.video.plan.choice import EncoderChoice
 from cudascale.video.report import FileError
 
@@ -22,12 +22,11 @@ def output_color(
     choice: EncoderChoice,
     container: Container,
     size: tuple[int, int],
-    asked_format: str | None,
-    sdr: bool,
+    picture: PictureSpec,
 ) -> Color:
     target = choice.format
     source = video.color.assumed(video.format.family, video.width, video.height)
-    asked = Color().tagged(transfer="bt709" if needs_tone_mapping(video, choice, sdr) else None)
+    asked = Color().tagged(transfer="bt709" if needs_tone_mapping(video, choice, picture.sdr) else None)
     is_tagged = _is_tagged(choice, container)
     if not is_tagged and source.light(video.format.family)[1] not in _USUAL_PRIMARIES:
         asked = asked.tagged(primaries="bt709")
@@ -35,7 +34,7 @@ def output_color(
         assumed_matrix = None if is_tagged else Color().assumed("yuv", *size).name("matrix")
         asked = asked.tagged(
             matrix=choice.encoder.matrix or assumed_matrix,
-            range=_forced_range(choice, container, asked_format),
+            range=_forced_range(choice, container, picture),
             chroma_location=_forced_siting(video, choice, container),
         )
     result = recipe.result_color(recipe.TaggedFormat(video.format, source), target, asked, False)
@@ -58,16 +57,16 @@ def _is_tagged(choice: EncoderChoice, container: Container) -> bool:
     return choice.encoder.states_color or container.states_color or container.is_raw
 
 
-def _forced_range(choice: EncoderChoice, container: Container, asked_format: str | None) -> str | None:
+def _forced_range(choice: EncoderChoice, container: Container, picture: PictureSpec) -> str | None:
     only = choice.encoder.range
     if only == "container's":
         only = None if container.states_range or container.is_raw else "limited"
-    if not formats.implies_full_range(asked_format or ""):
+    if picture.scale.color.name("range") != "full":
         return only
     if only == "limited":
         raise FileError(
-            f"{choice.encoder.codec} in {container.label} cannot be marked as full range, as {asked_format} is; "
-            f"use --format {choice.format.name}"
+            f"{choice.encoder.codec} in {container.label} cannot be marked as full range, "
+            f"as {picture.format_name} is; use --format {choice.format.name}"
         )
     return "full"
 

@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 
 import av
 import av.filter
 
-from cudascale.core.errors import InvalidTypeError, InvalidValueError, choose
-from cudascale.core.filters import Bicubic, Lanczos
+from cudascale.core.errors import InvalidValueError, choose, one_line, quote
+from cudascale.core.filters import FILTERS, UNSET_PARAM, Bicubic, Filter, Lanczos
 from cudascale.core.formats import lookup
 from cudascale.core.geometry import MAX_PIXELS, MAX_SIDE
+from cudascale.video.model.spec import ScaleCuda
 
-type Curve = str | Bicubic | Lanczos
-
-_UNSET_PARAM = 999999
 # In the order in which scale_cuda takes them by position.
 _DEFAULTS = {
     "w": "iw",
@@ -24,7 +21,7 @@ _DEFAULTS = {
     "format": "none",
     "passthrough": "1",
     "use_filters": "auto",
-    "param": str(_UNSET_PARAM),
+    "param": str(UNSET_PARAM),
     "force_original_aspect_ratio": "disable",
     "force_divisible_by": "1",
     "reset_sar": "0",
@@ -40,38 +37,28 @@ _EXPRESSION = re.compile(r"[\w\s.,;()+\-*/^]{1,1000}", re.ASCII)
 _LOOP = re.compile("while|root|taylor")
 
 
-@dataclass(frozen=True)
-class ScaleCuda:
-    """A checked option string."""
-
-    size_options: Mapping[str, str]
-    """The options that decide the size, which FFmpeg's software `scale` filter shares."""
-    filter: Curve
-    enlarging_filter: Curve
-    """For a size at which neither side shrinks."""
-    format: str | None
-
-    def resolve(self, width: int, height: int, sample_aspect: Fraction) -> tuple[int, int, Fraction, Curve]:
-        """The width, height, pixel shape and filter that scale_cuda gives a frame."""
-        sample_aspect = Fraction(sample_aspect) or Fraction(1)
-        try:
-            new_width, new_height = _evaluate(self.size_options, width, height, sample_aspect)
-        except av.FFmpegError:
-            raise InvalidValueError(
-                f"scale_cuda's w={self.size_options['w']}:h={self.size_options['h']} gives no usable size for a "
-                f"{width}x{height} picture; a side runs from 1 to {MAX_SIDE}, and a frame to {MAX_PIXELS} pixels"
-            ) from None
-        new_aspect = sample_aspect * Fraction(new_height * width, new_width * height)
-        if self.size_options["reset_sar"] == "1":
-            new_aspect = Fraction(1)
-        shrinks = new_width < width or new_height < height
-        return new_width, new_height, new_aspect, self.filter if shrinks else self.enlarging_filter
+def resolve_scale_cuda(
+    parsed: ScaleCuda, width: int, height: int, sample_aspect: Fraction
+) -> tuple[int, int, Fraction, Filter]:
+    """The width, height, pixel shape and filter that scale_cuda gives a frame."""
+    sample_aspect = Fraction(sample_aspect) or Fraction(1)
+    try:
+        new_width, new_height = _evaluate(parsed.size_options, width, height, sample_aspect)
+    except av.FFmpegError:
+        raise InvalidValueError(
+            f"scale_cuda's w={one_line(parsed.size_options['w'])}:h={one_line(parsed.size_options['h'])} "
+            f"gives no usable size for a {width}x{height} picture; "
+            f"a side runs from 1 to {MAX_SIDE}, and a frame to {MAX_PIXELS} pixels"
+        ) from None
+    new_aspect = sample_aspect * Fraction(new_height * width, new_width * height)
+    if parsed.size_options["reset_sar"] == "1":
+        new_aspect = Fraction(1)
+    shrinks = new_width < width or new_height < height
+    return new_width, new_height, new_aspect, parsed.filter if shrinks else parsed.enlarging_filter
 
 
 def parse_scale_cuda(text: str) -> ScaleCuda:
     """Reads options by position or by name, with or without the quotes and escapes that FFmpeg needs."""
-    if not isinstance(text, str):
-        raise InvalidTypeError(f"scale_cuda is {text!r}; expected text such as 'w=1280:h=-2'")
     options = _split(text)
 
     def boolean(name: str) -> bool:
@@ -83,25 +70,26 @@ def parse_scale_cuda(text: str) -> ScaleCuda:
 
     # Every curve here passes through the samples, so a frame that keeps its size is the same either way.
     boolean("passthrough")
-    algorithm, param = constant("interp_algo", _ALGORITHMS), _parse_param(options["param"])
+    algorithm = constant("interp_algo", _ALGORITHMS)
+    param = _parse_param(options["param"])
     # Left to itself, FFmpeg 9.0 shrinks with tables and enlarges with fixed kernels. A `param` needs the tables.
     is_auto = options["use_filters"].lower() in ("auto", "-1")
     shrinks_with_tables = is_auto or boolean("use_filters")
     enlarges_with_tables = param is not None if is_auto else shrinks_with_tables
     divisor = options["force_divisible_by"]
     if not (re.fullmatch("[0-9]{1,3}", divisor) and 1 <= int(divisor) <= 256):
-        raise InvalidValueError(f"force_divisible_by is {divisor!r}; expected 1 to 256")
+        raise InvalidValueError(f"force_divisible_by is {quote(divisor)}; expected 1 to 256")
     return ScaleCuda(
         size_options={
             "w": _check_expression("w", options["w"]),
             "h": _check_expression("h", options["h"]),
             "force_original_aspect_ratio": constant("force_original_aspect_ratio", _ASPECT_RULES),
             "force_divisible_by": divisor,
-            "reset_sar": str(int(boolean("reset_sar"))),
+            "reset_sar": "1" if boolean("reset_sar") else "0",
         },
         filter=_curve(algorithm, param, shrinks_with_tables),
         enlarging_filter=_curve(algorithm, param, enlarges_with_tables),
-        format=None if options["format"] in ("none", "same") else lookup(options["format"]).name,
+        format=None if options["format"] in ("none", "same") else lookup(options["format"]),
     )
 
 
@@ -110,11 +98,15 @@ def _split(text: str) -> dict[str, str]:
     plain = re.sub(r"""['"\\]""", "", text).strip().removeprefix("scale_cuda").removeprefix("=")
     depth = 0
     for character in plain:
-        depth += (character == "(") - (character == ")")
-        if character == "," and depth <= 0:
-            raise InvalidValueError(f"{text!r} is a chain of filters; give only scale_cuda's own options")
+        if character == "(":
+            depth += 1
+        elif character == ")":
+            depth -= 1
+        elif character == "," and depth <= 0:
+            raise InvalidValueError(f"{quote(text)} is a chain of filters; give only scale_cuda's own options")
 
-    options, positions = dict(_DEFAULTS), iter(_DEFAULTS)
+    options = dict(_DEFAULTS)
+    positions = iter(_DEFAULTS)
     for item in plain.removesuffix(":").split(":") if plain else ():
         name, equals, value = item.partition("=")
         if equals:
@@ -123,13 +115,13 @@ def _split(text: str) -> dict[str, str]:
         elif position := next(positions, None):
             options[position] = item.strip()
         else:
-            raise InvalidValueError(f"scale_cuda's {item!r} has no name; write it as NAME=VALUE")
+            raise InvalidValueError(f"scale_cuda's {quote(item)} has no name; write it as NAME=VALUE")
     return options
 
 
 def _check_expression(name: str, expression: str) -> str:
     if _LOOP.search(expression):
-        raise InvalidValueError(f"scale_cuda's {name} is {expression!r}; while, root and taylor are not supported")
+        raise InvalidValueError(f"scale_cuda's {name} is {quote(expression)}; while, root and taylor are not supported")
     if _EXPRESSION.fullmatch(expression):
         try:
             av.filter.Graph().add("scale", None, **{"w": "iw", "h": "ih", name: expression})
@@ -137,7 +129,8 @@ def _check_expression(name: str, expression: str) -> str:
         except av.FFmpegError:
             pass
     raise InvalidValueError(
-        f"scale_cuda's {name} is {expression!r}; expected a number or an expression, as in 1280:-2 or w=iw/2:h=ih/2"
+        f"scale_cuda's {name} is {quote(expression)}; "
+        "expected a number or an expression, as in 1280:-2 or w=iw/2:h=ih/2"
     )
 
 
@@ -146,17 +139,19 @@ def _parse_param(text: str) -> float | None:
     try:
         value = float(numerator) / float(denominator if slash else 1)
     except (ValueError, ZeroDivisionError):
-        raise InvalidValueError(f"scale_cuda's param is {text!r}; expected a number") from None
-    return None if value == _UNSET_PARAM else value
+        raise InvalidValueError(f"scale_cuda's param is {quote(text)}; expected a number") from None
+    return None if value == UNSET_PARAM else value
 
 
-def _curve(algorithm: str, param: float | None, use_tables: bool) -> Curve:
+def _curve(algorithm: str, param: float | None, use_tables: bool) -> Filter:
     if algorithm == "bicubic":
         return Bicubic(b=0, c=param or 0)
     if algorithm == "lanczos":
         # scale_cuda's fixed kernel has radius 2, whatever `param` says.
-        return Lanczos(radius=2 if not use_tables else 3 if param is None else param)
-    return algorithm
+        if not use_tables:
+            return Lanczos(radius=2)
+        return Lanczos(radius=3 if param is None else param)
+    return FILTERS[algorithm]
 
 
 def _evaluate(options: Mapping[str, str], width: int, height: int, sample_aspect: Fraction) -> tuple[int, int]:

@@ -9,17 +9,19 @@ from typing import NamedTuple, Self
 from av.stream import Disposition
 
 from cudascale.core.errors import InvalidValueError
+from cudascale.core.filters import Filter, filter_name
 from cudascale.core.hdr import Hdr10
+from cudascale.plan.keywords import Fit
 from cudascale.video.formats.codecs import Encoder
 from cudascale.video.formats.containers import Container
 from cudascale.video.model.info import MediaInfo, VideoInfo
 from cudascale.video.model.sizes import Size
-from cudascale.video.model.spec import OutputSpec, PictureSpec
+from cudascale.video.model.spec import OutputSpec, PictureSpec, ScaleCuda
 from cudascale.video.plan.choice import EncoderChoice, rank_choices
 from cudascale.video.plan.coloring import differs_from_untagged, output_color
 from cudascale.video.plan.encoder_settings import EncoderSettings
 from cudascale.video.plan.grid import Grid, choose_grid
-from cudascale.video.plan.scale_cuda import ScaleCuda, parse_scale_cuda
+from cudascale.video.plan.scale_cuda import resolve_scale_cuda
 from cudascale.video.plan.tags import video_tags
 from cudascale.video.plan.track_plan import forced_flag_notes
 from cudascale.video.report import FileError
@@ -43,9 +45,9 @@ class OutputGeometry(NamedTuple):
 
     width: int
     height: int
-    fit: str
+    fit: Fit
     sample_aspect: Fraction
-    filter: object
+    filter: Filter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +109,8 @@ class VideoPlan:
         return [
             f"video track {source.index} ({source.codec}): encode with {settings.describe()}",
             f"  {source.width}x{source.height} {source.format.name} -> "
-            f"{settings.width}x{settings.height} {settings.format.name}, {self.geometry.fit}, {self.geometry.filter}",
+            f"{settings.width}x{settings.height} {settings.format.name}, "
+            f"{self.geometry.fit}, {filter_name(self.geometry.filter)}",
             f"  {settings.color}",
             f"  {settings.rate} frames a second, {clock}",
         ]
@@ -115,12 +118,10 @@ class VideoPlan:
 
 def plan_video(info: MediaInfo, video: VideoInfo, container: Container, spec: OutputSpec) -> VideoPlan:
     picture = spec.picture
-    scale_cuda = None if picture.scale_cuda is None else parse_scale_cuda(picture.scale_cuda)
-    asked_format = picture.format or (scale_cuda.format if scale_cuda else None)
     keeps_hdr10 = any(video.hdr10) and not (picture.sdr and video.color.is_hdr)
-    choices = rank_choices(video, container, spec.encode.codec, asked_format, keeps_hdr10)
-    choice, geometry = _first_that_fits(choices, video, container, spec, scale_cuda)
-    color = output_color(video, choice, container, (geometry.width, geometry.height), asked_format, picture.sdr)
+    choices = rank_choices(video, container, spec.encode.codec, picture, keeps_hdr10)
+    choice, geometry = _first_that_fits(choices, video, container, spec)
+    color = output_color(video, choice, container, (geometry.width, geometry.height), picture)
     is_tone_mapped = video.color.is_hdr and not color.is_hdr
 
     doubles_rate = video.is_interlaced and spec.deinterlace == "field"
@@ -156,16 +157,16 @@ def plan_video(info: MediaInfo, video: VideoInfo, container: Container, spec: Ou
         disposition=video.disposition & ~Disposition.multilayer.value,
         passes_side_data=choice.encoder.codec == video.codec and not is_tone_mapped and _has_valid_side_data(video),
     )
-    notes = [*_picture_notes(plan, choice, asked_format), *_field_notes(plan, spec.deinterlace), *_metadata_notes(plan)]
+    notes = [*_picture_notes(plan, choice), *_field_notes(plan, spec.deinterlace), *_metadata_notes(plan)]
     return replace(plan, notes=tuple(notes))
 
 
 def _first_that_fits(
-    choices: list[EncoderChoice], video: VideoInfo, container: Container, spec: OutputSpec, scale_cuda: ScaleCuda | None
+    choices: list[EncoderChoice], video: VideoInfo, container: Container, spec: OutputSpec
 ) -> tuple[EncoderChoice, OutputGeometry]:
     for choice in choices:
-        if scale_cuda:
-            geometry = _scale_cuda_geometry(choice, video, container, spec.picture, scale_cuda)
+        if spec.picture.scale_cuda:
+            geometry = _scale_cuda_geometry(choice, video, container, spec.picture, spec.picture.scale_cuda)
         else:
             geometry = _geometry(choice, video, spec.picture, spec.size)
         least, most = choice.encoder.sides
@@ -178,24 +179,27 @@ def _first_that_fits(
 
 
 def _geometry(choice: EncoderChoice, video: VideoInfo, picture: PictureSpec, size: Size | None) -> OutputGeometry:
-    shown = video.shown_size(picture.crop)
+    shown = video.shown_size(picture.scale.crop)
     if size:
         with suppress(InvalidValueError):  # Whole chroma samples play most widely, unless a side is given.
-            sides_and_fit = size.resolve(*shown, picture.fit, choice.format.subsampling)
-            return OutputGeometry(*sides_and_fit, Fraction(1), picture.filter)
+            sides_and_fit = size.resolve(*shown, picture.scale.fit, choice.format.subsampling)
+            return OutputGeometry(*sides_and_fit, Fraction(1), picture.scale.filter)
     size = size or Size(factor=Fraction(1))
-    return OutputGeometry(*size.resolve(*shown, picture.fit, choice.size_multiple), Fraction(1), picture.filter)
+    return OutputGeometry(
+        *size.resolve(*shown, picture.scale.fit, choice.size_multiple), Fraction(1), picture.scale.filter
+    )
 
 
 def _scale_cuda_geometry(
     choice: EncoderChoice, video: VideoInfo, container: Container, picture: PictureSpec, scale_cuda: ScaleCuda
 ) -> OutputGeometry:
     """FFmpeg turns a frame upright before its filters see it, and leaves the shape of its pixels as it is."""
-    shown, shape = video.shown_size(picture.crop), video.sample_aspect
+    shown = video.shown_size(picture.scale.crop)
+    shape = video.sample_aspect
     is_turned = video.rotate % 180 != 0
     stored = (shown[0], shown[1] / shape) if is_turned else (shown[0] / shape, shown[1])
     width, height = (max(round(side), 1) for side in stored)
-    width, height, aspect, curve = scale_cuda.resolve(width, height, 1 / shape if is_turned else shape)
+    width, height, aspect, curve = resolve_scale_cuda(scale_cuda, width, height, 1 / shape if is_turned else shape)
     Size(width, height).resolve(*shown, "stretch", choice.size_multiple)  # Refuses sides that the encoder cannot take.
     is_stated = choice.encoder.states_pixel_shape or container.states_pixel_shape
     if not is_stated and abs(aspect - 1) * width >= 1:
@@ -232,7 +236,8 @@ def _has_valid_side_data(video: VideoInfo) -> bool:
     return not kinds.isdisjoint([*LASTING_SIDE_DATA, *_HDR10_SIDE_DATA]) and kinds.isdisjoint(_STALE_SIDE_DATA)
 
 
-def _picture_notes(plan: VideoPlan, choice: EncoderChoice, asked_format: str | None) -> Iterator[str]:
+def _picture_notes(plan: VideoPlan, choice: EncoderChoice) -> Iterator[str]:
+    asked_format = plan.picture.scale.format
     settings, container = plan.settings, plan.container
     if plan.geometry.fit == "pad":
         yield f"added bars to fit {settings.width}x{settings.height}"

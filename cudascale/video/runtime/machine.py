@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from cudascale.core.device import Device
+
 _LONGEST_BURST_SECONDS = 0.01
 
 
@@ -19,7 +21,7 @@ class Machine:
         """For a program that owns its process, as the command does, to tidy the heap."""
         self.nvdec_start = threading.Lock()
         """The driver starts one NVDEC decoder at a time, and threads that waited inside it would spin."""
-        self.spare_streams: defaultdict[str, list[Any]] = defaultdict(list)
+        self.spare_streams: defaultdict[Device, list[Any]] = defaultdict(list)
         """CuPy's memory pool keeps freed memory for the stream that allocated it, so streams are used again."""
         self._working: set[object] = set()
         self._burst_lock = threading.Lock()

@@ -1,15 +1,13 @@
 """The device, the threads, the decoders and the memory budget of one call."""
 
-import ctypes
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, Self
 
-from cudascale.core.device import Device
+from cudascale.core.device import CPU, Device
 from cudascale.memory import devices
 from cudascale.video.runtime.machine import MACHINE, Machine
 from cudascale.video.runtime.tasks import TaskGroup
@@ -32,17 +30,15 @@ class Runtime:
     CUDA and Numba take up to half a second to start, so they do that in the background while the input is opened.
     """
 
-    def __init__(self, device: str, machine: Machine = MACHINE) -> None:
+    def __init__(self, device: Device, machine: Machine = MACHINE) -> None:
         self.machine = machine
         self.tasks = TaskGroup()
         self.resources = ExitStack()
         """Inputs, outputs and decoders, which are closed once the threads have stopped."""
         # Leaving waits for the imports, because one that was under way would hang a forked child.
         starter = self.resources.enter_context(ThreadPoolExecutor(2, "cudascale"))
-        if device.lower() != "cpu" and find_spec("cupy"):
-            starter.submit(_make_context, device)
-        self._device = starter.submit(_start_device, device)
-        starter.submit(lambda: import_module(f"cudascale.backends.{'cpu' if self.device == 'cpu' else 'cuda'}.backend"))
+        self._device = devices.start(device, starter)
+        starter.submit(lambda: import_module(f"cudascale.backends.{'cpu' if self.device == CPU else 'cuda'}.backend"))
 
     def __enter__(self) -> Self:
         return self
@@ -58,12 +54,12 @@ class Runtime:
 
     def use_device(self) -> None:
         """Makes the GPU's context current on this thread, which FFmpeg needs in order to share it."""
-        _use(self.device)
+        devices.use(self.device)
 
     @contextmanager
     def own_stream(self) -> Iterator[Any]:
         """Makes current on this thread a CUDA stream that no other is using. On the CPU there is none."""
-        if self.device == "cpu":
+        if self.device == CPU:
             yield None
             return
         self.use_device()
@@ -98,33 +94,13 @@ class Runtime:
     ) -> int:
         """How many of `segments` to run at once. Each holds encoders on the host, or tensors on the device."""
         calls = self.machine.calls
-        on_nvdec = self.device != "cpu" and suits_nvdec
+        on_nvdec = self.device != CPU and suits_nvdec
         decoder_bytes = _FRAMES_HELD * frame_bytes + tensor_bytes
         host_bytes = encoder_bytes if on_nvdec else encoder_bytes + decoder_bytes
         limits = [segments, _HOST_BYTES / calls / max(host_bytes, 1)]
         limits.append(_MOST_NVDEC_DECODERS / calls if on_nvdec and not encoder_bytes else self.cores / 2)
-        if on_nvdec or (tensor_bytes and self.device != "cpu"):
-            with devices.load_cupy().cuda.Device(int(self.device.removeprefix("cuda:"))) as gpu:
+        if on_nvdec or (tensor_bytes and self.device != CPU):
+            with devices.load_cupy().cuda.Device(self.device.gpu) as gpu:
                 free_bytes, _ = gpu.mem_info
             limits.append(min(_GPU_BYTES, _SHARE_OF_FREE_GPU_MEMORY * free_bytes) / calls / decoder_bytes)
         return max(int(min(limits)), 1)
-
-
-def _start_device(name: str) -> Device:
-    device = devices.resolve(name)
-    _use(device)
-    return device
-
-
-def _make_context(name: str) -> None:
-    """The driver does this while CuPy loads. Whatever fails here fails again in `resolve`, which explains it."""
-    driver = ctypes.CDLL("libcuda.so.1")
-    driver.cuInit(0)
-    driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), int(name.partition(":")[2] or 0))
-
-
-def _use(device: str) -> None:
-    if device != "cpu":
-        cuda = devices.load_cupy().cuda
-        cuda.Device(int(device.removeprefix("cuda:"))).use()
-        cuda.runtime.free(0)

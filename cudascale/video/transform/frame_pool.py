@@ -1,30 +1,25 @@
 """The memory that frames are scaled into and encoded from."""
 
-import math
-from itertools import accumulate
-
 import av
 import numpy as np
 
+from cudascale.core.device import CPU, Device
 from cudascale.core.formats import PixelFormat
 from cudascale.core.tags import Color
 from cudascale.memory import devices
 from cudascale.memory.frame import Frame
+from cudascale.memory.planes import aligned_layout
 from cudascale.video.model.timed_frame import Lease
-
-_ALIGNMENT = 64
 
 
 class FrameBuffer:
     """Room for one batch of frames. Those scaled on a GPU come to the host together, in one copy to pinned memory."""
 
-    def __init__(self, pixel_format: PixelFormat, size: tuple[int, int], color: Color, device: str, count: int) -> None:
-        shapes = pixel_format.plane_shapes(*size)
-        pitches = [
-            -(-math.prod(shape[1:]) * pixel_format.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT for shape in shapes
-        ]
-        *offsets, length = accumulate((shape[0] * pitch for shape, pitch in zip(shapes, pitches)), initial=0)
-        if device == "cpu":
+    def __init__(
+        self, pixel_format: PixelFormat, size: tuple[int, int], color: Color, device: Device, count: int
+    ) -> None:
+        offsets, pitches, length = aligned_layout(pixel_format, *size)
+        if device == CPU:
             self._host = self._on_device = np.empty((count, length), np.uint8)
         else:
             cupy = devices.load_cupy()
@@ -37,7 +32,7 @@ class FrameBuffer:
 
         self.frames = frames(self._on_device)
         """To scale into."""
-        self._host_frames = self.frames if device == "cpu" else frames(self._host)
+        self._host_frames = self.frames if device == CPU else frames(self._host)
         self._wrapped = [frame.to_av() for frame in self._host_frames]
         # PyAV cannot wrap every format and size. It copies the rest, and then must do so each time.
         self._is_shared = self._wrapped[0].planes[0].buffer_ptr == self._host.ctypes.data
@@ -58,7 +53,7 @@ class FramePool:
     """
 
     def __init__(
-        self, pixel_format: PixelFormat, size: tuple[int, int], color: Color, device: str, count: int, recycle: bool
+        self, pixel_format: PixelFormat, size: tuple[int, int], color: Color, device: Device, count: int, recycle: bool
     ) -> None:
         self._kind = pixel_format, size, color, device, count
         self._recycle = recycle

@@ -1,13 +1,13 @@
 """The scaling transform: takes decoded frames to the device, and scales each for every destination."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from operator import add
 from typing import Any, Protocol
 
 import av
 
-from cudascale.memory import devices, pyav
-from cudascale.memory.frame import Frame
+from cudascale.memory import devices
+from cudascale.memory.frame import FrameView
+from cudascale.memory.pyav import FrameImporter
 from cudascale.video.model.diagnostics import Notes
 from cudascale.video.model.info import VideoInfo
 from cudascale.video.model.timed_frame import TimedFrame
@@ -27,7 +27,7 @@ def batch_size(frame_bytes: int) -> int:
 class Destination[Pixels](Protocol):
     """A size and format to scale to, and the memory that the results go into."""
 
-    def scale(self, frames: list[TimedFrame[Frame]]) -> list[TimedFrame[Pixels]]: ...
+    def scale(self, frames: list[TimedFrame[FrameView]]) -> list[TimedFrame[Pixels]]: ...
 
 
 class EncoderFrames:
@@ -37,7 +37,7 @@ class EncoderFrames:
         self._framer = framer
         self._pool = pool
 
-    def scale(self, frames: list[TimedFrame[Frame]]) -> list[TimedFrame[av.VideoFrame]]:
+    def scale(self, frames: list[TimedFrame[FrameView]]) -> list[TimedFrame[av.VideoFrame]]:
         lease = self._pool.lease()
         for frame, result in zip(frames, lease.buffer.frames):
             self._framer.scaler_for(frame)(frame.pixels, out=result)
@@ -50,16 +50,16 @@ class Tensors:
     def __init__(self, framer: Framer) -> None:
         self._framer = framer
 
-    def scale(self, frames: list[TimedFrame[Frame]]) -> list[TimedFrame[Any]]:
+    def scale(self, frames: list[TimedFrame[FrameView]]) -> list[TimedFrame[Any]]:
         return [frame.with_pixels(self._framer.scaler_for(frame)(frame.pixels)) for frame in frames]
 
 
 def to_device(
     batches: Iterable[list[TimedFrame[av.VideoFrame]]], video: VideoInfo, runtime: Runtime
-) -> Iterator[list[TimedFrame[Frame]]]:
+) -> Iterator[list[TimedFrame[FrameView]]]:
     """NVDEC's frames are used where they are, and each keeps its decoded frame as its lease."""
     runtime.use_device()
-    importer = FrameImporter(video, runtime.device)
+    importer = FrameImporter(video.color, runtime.device)
     for batch in batches:
         ready = None
         if batch[0].pixels.format.name == "cuda" or batch[-1].pixels.format.name == "cuda":
@@ -73,7 +73,7 @@ def to_device(
 
 
 def scale[Pixels](
-    batches: Iterable[list[TimedFrame[Frame]]], destinations: Sequence[Destination[Pixels]], runtime: Runtime
+    batches: Iterable[list[TimedFrame[FrameView]]], destinations: Sequence[Destination[Pixels]], runtime: Runtime
 ) -> Iterator[list[list[TimedFrame[Pixels]]]]:
     """For each batch, the complete results for each destination."""
     with runtime.own_stream() as stream:
@@ -88,8 +88,8 @@ def scale[Pixels](
 
 
 def note_changes(
-    batches: Iterable[list[TimedFrame[Frame]]], video: VideoInfo, notes: Notes
-) -> Iterator[list[TimedFrame[Frame]]]:
+    batches: Iterable[list[TimedFrame[FrameView]]], video: VideoInfo, notes: Notes
+) -> Iterator[list[TimedFrame[FrameView]]]:
     """Every frame is scaled into the size and format that were chosen for the first."""
     first = video.format
     for batch in batches:
@@ -99,32 +99,3 @@ def note_changes(
             if now.subsampling != first.subsampling or (now.depth > 8) != (first.depth > 8):
                 notes.add("the picture changes pixel format, and is converted to the first")
         yield batch
-
-
-class FrameImporter:
-    """Puts one decoder's frames on `device`, with the stream's tags wherever they have none of their own.
-
-    Wrapping planes as arrays costs more than scaling them, so a frame that is laid out like the last gives only its
-    addresses. Such a result has no `planes` and does not own its memory.
-    """
-
-    def __init__(self, video: VideoInfo, device: str) -> None:
-        self._color = video.color
-        self._device = device
-        self._last: tuple[object, Frame, list[int]] | None = None
-
-    def __call__(self, decoded: av.VideoFrame) -> Frame:
-        planes = decoded.planes
-        starts = [plane.buffer_ptr for plane in planes]
-        signature = pyav.signature(decoded, planes)
-        if self._last and self._last[0] == signature:
-            _, model, offsets = self._last
-            return model.over((), tuple(map(add, starts, offsets)))
-        frame = Frame.from_av(decoded)
-        frame.color = self._color.tagged(**frame.color._replace(peak=self._color.peak)._asdict())
-        if frame.device != self._device:
-            return frame.to(self._device)
-        if pyav.is_shared(decoded):
-            offsets = [address - start for address, start in zip(frame.addresses, starts)]
-            self._last = signature, frame.over((), ()), offsets
-        return frame

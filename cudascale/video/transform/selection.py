@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable
 from numbers import Real
 
-from cudascale.core.errors import InvalidTypeError, InvalidValueError
+from cudascale.core.errors import InvalidTypeError, InvalidValueError, quote
 
 # Containers round times to the millisecond, so a frame this little after a moment counts as being on time for it.
 _SLACK = 0.00051
@@ -20,13 +20,13 @@ class Selection:
     ) -> None:
         for name, value in ("start", start), ("end", end), ("fps", fps):
             if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
-                raise InvalidValueError(f"{name} is {value!r}; expected a number, zero or more")
+                raise InvalidValueError(f"{name} is {quote(value)}; expected a number, zero or more")
         self.start, self.end = float(start or 0), math.inf if end is None else float(end)
         self.fps = None if fps is None else float(fps)
         if self.end <= self.start:
-            raise InvalidValueError(f"end is {end!r}, which is not after start, {self.start:g}")
+            raise InvalidValueError(f"end is {quote(end)}, which is not after start, {self.start:g}")
         if self.fps is not None and not 0 < self.fps <= _MOST_FPS:
-            raise InvalidValueError(f"fps is {fps!r}; expected a number above 0 and up to {_MOST_FPS}")
+            raise InvalidValueError(f"fps is {quote(fps)}; expected a number above 0 and up to {_MOST_FPS}")
         self.indices = None if indices is None else _check_indices(indices)
         if indices is not None and (start, end, fps) != (None, None, None):
             raise InvalidValueError("indices name the frames themselves; leave out start, end and fps")
@@ -58,7 +58,7 @@ def _check_indices(indices: Iterable[int]) -> list[int]:
     try:
         numbers = list(map(operator.index, indices))
     except TypeError:
-        raise InvalidTypeError(f"indices is {indices!r}; expected whole numbers") from None
+        raise InvalidTypeError(f"indices is {quote(indices)}; expected whole numbers") from None
     if min(numbers, default=0) < 0:
         raise InvalidValueError(
             f"index {min(numbers)} is negative; frames count from 0, and their number is not known in advance"

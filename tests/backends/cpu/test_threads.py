@@ -19,7 +19,7 @@ from tests.arrays import frame_of, noise, noise_picture
 
 def use_threads(monkeypatch, count):
     """However small the picture."""
-    monkeypatch.setattr(threads, "cores", lambda: count)
+    monkeypatch.setattr(devices, "cpu_count", lambda: count)
     monkeypatch.setattr(program, "_TASK", 1)
 
 
@@ -64,7 +64,7 @@ def test_threads_that_share_a_scaler_do_not_share_scratch():
 
 
 def test_the_picture_between_two_stages_is_never_held_whole(monkeypatch):
-    monkeypatch.setattr(threads, "cores", lambda: 1)
+    monkeypatch.setattr(devices, "cpu_count", lambda: 1)
     frame, scaler = cudascale.Frame([noise((2000, 500, 4))], "rgba"), cudascale.Scaler(width=250)
     out = scaler(frame)
     scaler(frame, out=out)
@@ -114,12 +114,12 @@ def test_a_forked_child_has_threads_of_its_own(monkeypatch):
 
 def count_cores_when_pinned(core):
     os.sched_setaffinity(0, {core})
-    assert threads.cores() == 1
+    assert devices.cpu_count() == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_pinned_child_counts_its_own_cores():
-    assert 1 <= threads.cores() <= len(os.sched_getaffinity(0))
+    assert 1 <= devices.cpu_count() <= len(os.sched_getaffinity(0))
     core = min(os.sched_getaffinity(0))
     child = multiprocessing.get_context("fork").Process(target=count_cores_when_pinned, args=[core], daemon=True)
     child.start()

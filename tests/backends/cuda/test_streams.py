@@ -41,7 +41,7 @@ def stall(cupy):
     return lambda stream: kernel((1,), (1,), (np.int64(STALL_CYCLES),), stream=stream)
 
 
-class Job:
+class Workload:
     """A scaler that has already compiled, its input on the GPU, and the right answer."""
 
     def __init__(self, dtype):
@@ -59,7 +59,7 @@ class Job:
 
 @pytest.fixture(params=["uint8", "float32"])
 def job(request):
-    return Job(request.param)
+    return Workload(request.param)
 
 
 def test_a_call_queues_on_the_current_stream_and_does_not_wait(cupy, stall, job):
@@ -118,7 +118,7 @@ def test_threads_on_their_own_streams_share_a_cold_scaler(cupy):
 
 
 def test_torchs_current_stream_is_used(cupy, stall, torch):
-    job = Job("uint8")
+    job = Workload("uint8")
     source = torch.tensor(job.image, device="cuda")
     blank, stream = torch.zeros_like(source), torch.cuda.Stream()
     job.scaler(blank)
@@ -197,7 +197,7 @@ def test_a_captured_call_replays_after_the_caches_have_turned_over(cupy, source,
 
 
 def test_running_out_of_memory_says_so_and_the_next_call_works(cupy):
-    job, pool = Job("uint8"), cupy.get_default_memory_pool()
+    job, pool = Workload("uint8"), cupy.get_default_memory_pool()
     pool.free_all_blocks()
     pool.set_limit(size=pool.total_bytes() + (16 << 20))
     try:

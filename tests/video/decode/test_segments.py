@@ -14,7 +14,8 @@ from cudascale.video.decode.decoder import Decoder
 from cudascale.video.decode.frames import _SegmentDecoder
 from cudascale.video.encode.encoder import SegmentEncoder
 from cudascale.video.files import rescale
-from cudascale.video.options import FileOptions
+from cudascale.video.model.sizes import parse_size
+from cudascale.video.options import parse_file_options
 from cudascale.video.report import FileError
 from cudascale.video.runtime.runtime import Runtime
 from tests.video.media import (
@@ -90,7 +91,7 @@ def test_a_damaged_keyframe_at_a_cut_is_decoded_as_by_one_decoder(tmp_path, segm
     results = []
     for jobs in 1, 3:
         target = tmp_path / f"{jobs}.mkv"
-        (report,) = rescale(source, [(target, None)], FileOptions(codec="ffv1", jobs=jobs, device=device))
+        (report,) = rescale(source, [(target, None)], parse_file_options(codec="ffv1", jobs=jobs, device=device))
         found = inspect(target)
         results.append(((report.status, found.times), np.array([frame.to_ndarray() for frame in found.frames], int)))
     (serial, expected), (joined, pixels) = results
@@ -105,7 +106,7 @@ def test_a_damaged_keyframe_at_a_cut_is_decoded_as_by_one_decoder(tmp_path, segm
 def test_a_damaged_keyframe_after_a_segment_too_long_to_hold(tmp_path, segments, monkeypatch):
     monkeypatch.setattr("cudascale.video.decode.scheduler._MOST_PACKETS_HELD", 20)
     source = with_a_spoiled_keyframe(clip(tmp_path / "a.webm", frames(200), codec="libvpx-vp9", options={"g": "50"}), 2)
-    (report,) = rescale(source, [(tmp_path / "out.mkv", None)], FileOptions(codec="ffv1", jobs=3, device="cpu"))
+    (report,) = rescale(source, [(tmp_path / "out.mkv", None)], parse_file_options(codec="ffv1", jobs=3, device="cpu"))
     assert (report.status, report.frames) == ("damaged", 199) and len(segments) > 2
 
 
@@ -119,7 +120,7 @@ def test_starting_again_from_an_earlier_keyframe_can_be_stopped(tmp_path, segmen
         return start_earlier(self, unread[0])
 
     monkeypatch.setattr(_SegmentDecoder, "_start_earlier", stop_first)
-    rescale(source, [(tmp_path / "out.mkv", None)], FileOptions(codec="ffv1", jobs=3, device="cpu"))
+    rescale(source, [(tmp_path / "out.mkv", None)], parse_file_options(codec="ffv1", jobs=3, device="cpu"))
     assert len(list(unread[0])) >= 50
 
 
@@ -212,8 +213,12 @@ def test_a_bitrate_survives_the_joins(halve, long_clip):
 
 
 def test_a_ladder_has_aligned_keyframes_and_interleaved_sound(tmp_path, long_clip, device):
-    outputs = [(tmp_path / "a.mp4", "48p"), (tmp_path / "b.mkv", "24p"), (tmp_path / "c.mp4", "25x25")]
-    reports = rescale(long_clip, outputs, FileOptions(jobs=3, preset="veryfast", device=device))
+    outputs = [
+        (tmp_path / "a.mp4", parse_size("48p")),
+        (tmp_path / "b.mkv", parse_size("24p")),
+        (tmp_path / "c.mp4", parse_size("25x25")),
+    ]
+    reports = rescale(long_clip, outputs, parse_file_options(jobs=3, preset="veryfast", device=device))
     assert [report.status for report in reports] == ["done", "done", "failed"]
     for target, _ in outputs[:2]:
         found = inspect(target)
@@ -268,8 +273,8 @@ def test_concurrent_calls_do_not_see_each_others_damage(tmp_path):
     statuses = {}
 
     def run(number):
-        outputs = [(tmp_path / f"out{number}.mkv", "50%")]
-        statuses[number] = rescale(tmp_path / f"{number % 2}.mkv", outputs, FileOptions(device="cpu"))[0].status
+        outputs = [(tmp_path / f"out{number}.mkv", parse_size("50%"))]
+        statuses[number] = rescale(tmp_path / f"{number % 2}.mkv", outputs, parse_file_options(device="cpu"))[0].status
 
     threads = [threading.Thread(target=run, args=[number]) for number in range(6)]
     for step in threading.Thread.start, threading.Thread.join:

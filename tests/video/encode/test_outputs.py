@@ -12,7 +12,8 @@ from cudascale.video import transcode
 from cudascale.video.files import rescale
 from cudascale.video.formats.codecs import find_encoder
 from cudascale.video.formats.containers import CONTAINERS
-from cudascale.video.options import FileOptions
+from cudascale.video.model.sizes import parse_size
+from cudascale.video.options import parse_file_options
 from cudascale.video.plan.grid import choose_grid
 from tests.video.media import add_sound, beep_time, clip, corners, filtered, frames, inspect, rgb
 from tests.video.transform.test_picture import hdr_clip
@@ -274,9 +275,9 @@ def test_a_rung_that_is_made_again_has_the_same_keyframes(tmp_path, monkeypatch,
     noise = np.random.default_rng(0).integers(0, 256, (72, 64), np.uint8)
     scenes = [*frames(33), *(av.VideoFrame.from_ndarray(noise, "yuv420p") for _ in range(100))]
     source = clip(tmp_path / "in.mkv", scenes, options={"g": "15", "sc_threshold": "0"})
-    rungs = [(tmp_path / "large.mp4", "100%"), (tmp_path / "small.mp4", "50%")]
+    rungs = [(tmp_path / "large.mp4", parse_size("100%")), (tmp_path / "small.mp4", parse_size("50%"))]
     for jobs in 3, 1:
-        options = FileOptions(device="cpu", codec=codec, encoder_options=settings, jobs=jobs, skip_existing=True)
+        options = parse_file_options(device="cpu", codec=codec, encoder_options=settings, jobs=jobs, skip_existing=True)
         rungs[1][0].unlink(missing_ok=True)
         assert rescale(source, rungs, options)[1].status == "done"
     assert keyframe_times(rungs[0][0]) == keyframe_times(rungs[1][0])

@@ -7,10 +7,10 @@ from fractions import Fraction
 import pytest
 
 from cudascale.core.errors import Error, InvalidTypeError, InvalidValueError
-from cudascale.core.filters import Bicubic, Lanczos
+from cudascale.core.filters import FILTERS, Bicubic, Lanczos
 from cudascale.core.geometry import check_size
 from cudascale.video.model.sizes import parse_size
-from cudascale.video.plan.scale_cuda import parse_scale_cuda
+from cudascale.video.plan.scale_cuda import parse_scale_cuda, resolve_scale_cuda
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
@@ -100,7 +100,7 @@ DECREASE, INCREASE = "force_original_aspect_ratio=decrease", "force_original_asp
     ],
 )
 def test_scale_cuda_sizes(text, source, expected):
-    assert parse_scale_cuda(text).resolve(*source)[:3] == expected
+    assert resolve_scale_cuda(parse_scale_cuda(text), *source)[:3] == expected
 
 
 @pytest.mark.parametrize(
@@ -114,13 +114,13 @@ def test_scale_cuda_sizes(text, source, expected):
         ("256:256:lanczos:use_filters=1", Lanczos(radius=3), None),
         ("interp_algo=4:param=5", Lanczos(radius=5), None),
         ("interp_algo=lanczos:param=5:use_filters=0", Lanczos(radius=2), None),
-        ("interp_algo=nearest:format=same", "nearest", None),
-        ("interp_algo=bilinear:passthrough=false:param=999999", "bilinear", None),
+        ("interp_algo=nearest:format=same", FILTERS["nearest"], None),
+        ("interp_algo=bilinear:passthrough=false:param=999999", FILTERS["bilinear"], None),
     ],
 )
 def test_scale_cuda_curves_and_formats(text, curve, format):
     parsed = parse_scale_cuda(text)
-    assert (parsed.resolve(128, 128, 1)[3], parsed.format) == (curve, format)
+    assert (resolve_scale_cuda(parsed, 128, 128, 1)[3], parsed.format and parsed.format.name) == (curve, format)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_scale_cuda_curves_and_formats(text, curve, format):
 )
 def test_bad_scale_cuda_options(text, message):
     with pytest.raises(InvalidValueError, match=message):
-        parse_scale_cuda(text).resolve(*HD, 1)
+        resolve_scale_cuda(parse_scale_cuda(text), *HD, 1)
 
 
 def mutations(seeds, count):
@@ -160,8 +160,8 @@ def resolve_size(text):
     return width, height
 
 
-def resolve_scale_cuda(text):
-    width, height, sample_aspect, _ = parse_scale_cuda(text).resolve(48, 32, Fraction(4, 3))
+def resolve_option_string(text):
+    width, height, sample_aspect, _ = resolve_scale_cuda(parse_scale_cuda(text), 48, 32, Fraction(4, 3))
     assert sample_aspect > 0
     return width, height
 
@@ -170,7 +170,7 @@ def resolve_scale_cuda(text):
     ("resolve", "seeds"),
     [
         (resolve_size, ["1280x720", "1280x", "x720", "720p", "4k", "33.3%", "1280:-2"]),
-        (resolve_scale_cuda, ["32:-2", "w=iw/2:h='min(9,ih)'", "8:8:4:nv12:0:1:2.5:1:2:1", f"9:9:{DECREASE}"]),
+        (resolve_option_string, ["32:-2", "w=iw/2:h='min(9,ih)'", "8:8:4:nv12:0:1:2.5:1:2:1", f"9:9:{DECREASE}"]),
     ],
 )
 def test_mutated_text_gives_a_size_or_a_clear_error(resolve, seeds):

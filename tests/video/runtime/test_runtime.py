@@ -13,6 +13,7 @@ import pytest
 
 import cudascale
 from cudascale.core import formats
+from cudascale.core.device import Device
 from cudascale.core.tags import Color
 from cudascale.memory import devices
 from cudascale.video.decode.scheduler import read_ahead
@@ -28,7 +29,7 @@ from tests.video.media import clip, frames, threads_end
 @pytest.fixture
 def runtime(monkeypatch):
     monkeypatch.setattr(devices, "cpu_count", lambda: 64)
-    with Runtime("cpu", Machine()) as runtime:
+    with Runtime(Device("cpu"), Machine()) as runtime:
         yield runtime
 
 

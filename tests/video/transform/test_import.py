@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import av
 import numpy as np
 import pytest
@@ -8,12 +6,12 @@ import cudascale
 from cudascale import Frame
 from cudascale.core.tags import Color
 from cudascale.memory.devices import resolve
-from cudascale.video.transform.scaling import FrameImporter
+from cudascale.memory.pyav import FrameImporter
 from tests.video.media import filtered, frames
 
 
 def assert_scaled_alike(decoded, device):
-    bind = FrameImporter(SimpleNamespace(color=Color()), resolve(device))
+    bind = FrameImporter(Color(), resolve(device))
     scaler = cudascale.Scaler(width=20, height=16, format="rgb24")
     for frame in decoded:
         bound, wrapped = (scaler(each).to("cpu") for each in (bind(frame), Frame.from_av(frame).to(device)))
