@@ -36,6 +36,7 @@ from cudascale.video.model.spec import (
 )
 
 MAX_JOBS = 256
+_LONGEST_ENCODER_NAME = 80  # No real one comes near it, and the refusal repeats no more than this.
 _BITRATE = re.compile(r"\s*(\d{1,12}\.?\d{0,9}|\.\d{1,9})\s*([kmg]?)(?:b|bps|bit/s|b/s)?\s*", re.I)
 _BITRATE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _NUMBER = r"\s*([0-9]+\.?[0-9]*)\s*"
@@ -91,7 +92,7 @@ def parse_sizes(texts: Iterable[str], picture: PictureSpec) -> dict[str, Size]:
     """Each size by its text, which output names repeat."""
     sizes = {text: parse_size(text) for text in texts}
     if sizes and picture.scale_cuda:
-        raise InvalidValueError("scale_cuda sets the size itself; give only one, and leave out -s (size) or scale_cuda")
+        raise InvalidValueError("scale_cuda sets the size itself, so leave out -s (size); give only one, not both")
     return sizes
 
 
@@ -131,7 +132,7 @@ def _parse_codec(value: object) -> str:
     if name not in CODEC_FAMILIES:
         from cudascale.video.formats.codecs import find_encoder  # Other calls load PyAV while CUDA starts.
 
-        find_encoder(name)
+        find_encoder(name[:_LONGEST_ENCODER_NAME])
     return name
 
 

@@ -52,8 +52,9 @@ def test_text_becomes_values():
 
 @pytest.mark.parametrize("value", UNWIELDY.values(), ids=UNWIELDY)
 def test_an_error_quotes_no_more_than_a_line(value):
-    flags = {name for name, given in GIVEN.items() if given is True} if isinstance(value, int) else set()
-    for name in {*GIVEN, "size"} - flags:
+    # Any integer is true or false, and a background's numbers are counted only once there is a picture.
+    accepted = {name for name, given in GIVEN.items() if given is True} if isinstance(value, int) else {"background"}
+    for name in {*GIVEN, "size"} - accepted:
         with pytest.raises(cudascale.Error) as caught:
             cudascale.scale_files([], "out/", **{name: value})
         assert len(str(caught.value).splitlines()) == 1 and len(str(caught.value)) < 400, name

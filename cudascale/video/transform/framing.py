@@ -69,7 +69,7 @@ class Framer:
 
 
 def tensor_framer(video: VideoInfo, spec: TensorSpec) -> Framer:
-    """Settles the size from the stream's first frame, so that all tensors have one shape even if the picture changes."""
+    """The first frame settles the size, so that all tensors have one shape even if the picture changes."""
     shown_width, shown_height = video.shown_size(spec.crop)
     width, height = spec.framing.place(float(shown_width), float(shown_height), None, (1, 1)).size
     if spec.width and spec.height and spec.fit != "inside":

@@ -125,5 +125,5 @@ def test_fewer_segments_run_where_memory_is_short(runtime):
 def test_fewer_decoders_run_on_a_small_gpu(runtime, monkeypatch, free_gigabytes, jobs):
     card = nullcontext(SimpleNamespace(mem_info=(free_gigabytes * 10**9, 80 * 10**9)))
     monkeypatch.setattr(devices, "load_cupy", lambda: SimpleNamespace(cuda=SimpleNamespace(Device=lambda _: card)))
-    monkeypatch.setattr(Runtime, "device", "cuda:0")
+    monkeypatch.setattr(Runtime, "device", Device("cuda:0"))
     assert runtime.count_jobs(100, 3840 * 2160 * 3 // 2, True) == jobs
