@@ -136,11 +136,11 @@ def test_a_pinned_child_counts_its_own_cores():
     ids=["cgroup v2", "cgroup v1"],
 )
 def test_a_containers_quota_limits_the_cores(files):
-    devices.cpu_count()  # Its imports need the real files.
+    devices.cpu_count.__wrapped__()  # Its imports need the real files.
     with pytest.MonkeyPatch.context() as machine:
         machine.setattr(os, "cpu_count", lambda: 64)
         machine.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
         machine.setattr(os.path, "exists", files.__contains__)
         machine.setattr("builtins.open", lambda name: io.StringIO(files[name]))
-        count = devices.cpu_count()
+        count = devices.cpu_count.__wrapped__()
     assert count == 3
