@@ -24,7 +24,7 @@ _SIZE_IN_NAME = re.compile(r"\d+[x:]-?\d+|\d+[pkx%]|x\d+", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Job:
-    """One input, and each (target, size) to make from it."""
+    """One input, and each (target, size) to make from it. The option `jobs` says how much work runs at once."""
 
     source: str
     outputs: tuple[tuple[str, Size | None], ...]

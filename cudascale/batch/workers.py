@@ -43,7 +43,8 @@ def local_workers(planned: list[Job], spec: FileSpec) -> Iterator[Workers]:
     shared = _share_devices(spec.decode.device) if len(planned) > 1 else [spec.decode.device]
     usual = max(len(shared), min(devices.cpu_count(), _FILES_PER_DEVICE * len(shared)))
     count = max(1, min(len(planned), spec.decode.jobs or usual))
-    segments = spec.decode.jobs and spec.decode.jobs // count
+    # What `jobs` allows beyond one for each file goes to the files' segments.
+    segments = spec.decode.jobs // count if spec.decode.jobs else None
     slots = [
         replace(spec, decode=replace(spec.decode, device=device, jobs=segments))
         for device in itertools.islice(itertools.cycle(shared), count)

@@ -42,12 +42,12 @@ def _return_freed_memory() -> None:
 
 
 class _Interrupter:
-    """Turns a signal into KeyboardInterrupt, unless the last one is still being cleaned up after."""
+    """A signal handler that raises KeyboardInterrupt, unless the last one is still being cleaned up after."""
 
     def __init__(self) -> None:
-        self._deaf_until = 0.0
+        self._ignore_until = 0.0
 
     def __call__(self, *_: object) -> None:
-        if time.monotonic() >= self._deaf_until:
-            self._deaf_until = time.monotonic() + _CLEAN_UP_SECONDS
+        if time.monotonic() >= self._ignore_until:
+            self._ignore_until = time.monotonic() + _CLEAN_UP_SECONDS
             raise KeyboardInterrupt

@@ -20,6 +20,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class Exit(IntEnum):
+    """The command's exit statuses."""
+
     DONE = 0
     FAILED = 1
     USAGE = 2
@@ -40,6 +42,8 @@ def complain(message: object) -> None:
 
 
 class _OneLine(logging.Handler):
+    """A log handler that prints each record as one of our messages."""
+
     def emit(self, record: logging.LogRecord) -> None:
         complain(record.getMessage())
 
@@ -61,19 +65,20 @@ def _verdict(report: Report) -> str:
 def describe(report: Report) -> str:
     """The report in one line."""
     route = f"{report.source} -> {report.target}" if report.target else report.source
-    parts = list(report.notes)
+    parts = []
     if report.width:
-        work = f", {report.frames} frame{'s' * (report.frames != 1)} in {report.seconds:.1f} s" if report.frames else ""
-        parts[:0] = (
-            f"{report.width}x{report.height} {report.format}{work}",
-            f"decoder {report.decoder}, scaler {report.device}, encoder {report.encoder}",
-        )
+        picture = f"{report.width}x{report.height} {report.format}"
+        if report.frames:
+            noun = "frame" if report.frames == 1 else "frames"
+            picture += f", {report.frames} {noun} in {report.seconds:.1f} s"
+        parts = [picture, f"decoder {report.decoder}, scaler {report.device}, encoder {report.encoder}"]
+    prefix = "cudascale: " if report.status == "failed" else ""
     flag = {"damaged": "DAMAGED: ", "skipped": "skipped: "}.get(_verdict(report), "")
-    return f"{'cudascale: ' * (report.status == 'failed')}{route}: {flag}{'; '.join(parts)}"
+    return f"{prefix}{route}: {flag}{'; '.join([*parts, *report.notes])}"
 
 
 class Display:
-    """Shows a run as it goes. The bar appears only on a terminal."""
+    """The view of a run as it goes. The progress bar appears only on a terminal."""
 
     def __init__(self, quiet: bool, as_json: bool) -> None:
         self._quiet = quiet
@@ -120,7 +125,9 @@ class Display:
         if self._statuses.total() > 1 and not self._quiet:
             totals = ", ".join(f"{count} {status}" for status, count in self._statuses.most_common())
             say(f"{totals} in {time.monotonic() - self._started:.1f} s")
-        return Exit.FAILED if self._statuses["failed"] else Exit.DAMAGED if self._statuses["damaged"] else Exit.DONE
+        if self._statuses["failed"]:
+            return Exit.FAILED
+        return Exit.DAMAGED if self._statuses["damaged"] else Exit.DONE
 
 
 def _make_bar() -> "rich.progress.Progress":

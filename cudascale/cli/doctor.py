@@ -16,6 +16,7 @@ import numpy as np
 import cudascale
 from cudascale.batch.workers import GET_DASK
 from cudascale.cli.display import Exit
+from cudascale.core.device import CPU, CURRENT_GPU, Device, gpu_device
 from cudascale.core.errors import DeviceError, Error
 from cudascale.memory import devices
 from cudascale.video.formats.headers import NVDEC_CODECS
@@ -45,7 +46,7 @@ def examine() -> Exit:
     check("CuPy", _cupy)
     check("NVRTC", _nvrtc)
     check("Dask", _dask)
-    for device in "cpu", *(f"cuda:{number}" for number in range(devices.gpu_count())):
+    for device in CPU, *map(gpu_device, range(devices.gpu_count())):
         check(device, _scale_a_frame, device)
     with tempfile.TemporaryDirectory() as scratch:
         check("Encoders", _encoders, Path(scratch))
@@ -64,7 +65,7 @@ def _gpus() -> str:
         return "none, so the CPU does the work; to use an NVIDIA GPU, install its driver and run --doctor again"
     if problem := devices.cuda_problem():
         raise DeviceError(problem)
-    return ", ".join(devices.gpu_name(f"cuda:{number}") for number in range(devices.gpu_count()))
+    return ", ".join(devices.gpu_name(gpu_device(number)) for number in range(devices.gpu_count()))
 
 
 def _cupy() -> str:
@@ -86,7 +87,7 @@ def _nvrtc() -> str:
     return "{}.{}".format(*devices.load_cupy().cuda.nvrtc.getVersion())
 
 
-def _scale_a_frame(device: str) -> str:
+def _scale_a_frame(device: Device) -> str:
     """Halving a ramp gives the means of neighbouring pairs, away from the edges."""
     ramp = np.tile(np.arange(128, dtype=np.uint8) * 2, (128, 1))
     halved = cudascale.scale(ramp, width=64, height=64, device=device)
@@ -96,7 +97,7 @@ def _scale_a_frame(device: str) -> str:
     return "scaled a frame correctly"
 
 
-def _transcode(folder: Path, source: str, codec: str, device: str) -> cudascale.Report:
+def _transcode(folder: Path, source: str, codec: str, device: Device) -> cudascale.Report:
     return cudascale.scale_file(
         folder / f"{source}.mkv", folder / f"{codec}.mkv", size="100%", codec=codec, device=device, overwrite=True
     )
@@ -107,11 +108,11 @@ def _encoders(folder: Path) -> str:
         stream = output.add_stream("ffv1", 25, width=_SIDE, height=_SIDE)
         gray = av.VideoFrame.from_ndarray(np.full((_SIDE * 3 // 2, _SIDE), 128, np.uint8), "yuv420p")
         output.mux([*stream.encode(gray), *stream.encode(None)])
-    return ", ".join(str(_transcode(folder, "source", family, "cpu").encoder) for family in CODEC_FAMILIES)
+    return ", ".join(str(_transcode(folder, "source", family, CPU).encoder) for family in CODEC_FAMILIES)
 
 
 def _nvdec(folder: Path) -> str:
-    decoders = {family: str(_transcode(folder, family, "ffv1", "cuda").decoder) for family in NVDEC_CODECS}
+    decoders = {family: str(_transcode(folder, family, "ffv1", CURRENT_GPU).decoder) for family in NVDEC_CODECS}
     if working := [family for family, decoder in decoders.items() if "nvdec" in decoder.lower()]:
         return f"decodes {', '.join(working)}"
     return "unavailable, so the CPU decodes; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
@@ -121,6 +122,6 @@ def _nvenc(folder: Path) -> str:
     working = []
     for encoder in _NVENC_ENCODERS:
         with suppress(Error):
-            _transcode(folder, "source", encoder, "cuda")
+            _transcode(folder, "source", encoder, CURRENT_GPU)
             working.append(encoder)
     return ", ".join(working) or "unavailable, as on every A100 and H100; the default encoders do not need it"

@@ -85,7 +85,8 @@ def _picture_span(name: str) -> tuple[float, float]:
     The duration in the header will not do, because a file that is cut off still has it.
     """
     with _open(name) as file:
-        video, container = file.videos[0], file.container
+        video = file.videos[0]
+        container = file.container
         stream = container.streams[video.index]
         frame_seconds = float(1 / video.rate)
         if video.start is None:
@@ -148,7 +149,8 @@ def _decode(file: Source) -> Iterator[av.VideoFrame]:
 def _has_our_headers(source: str, result: str) -> bool:
     """FFmpeg's muxer signs our files. Unlike its command and most editors, we name no encoder on the video stream."""
     with _open(source) as original, _open(result) as file:
-        video, container = file.videos[0], file.container
+        video = file.videos[0]
+        container = file.container
         muxer = next((value for key, value in container.metadata.items() if key.lower() == "encoder"), "")
         return (
             (muxer.startswith("Lavf") or container.format.name == "mpegts")  # MPEG-TS has no such tag.

@@ -103,7 +103,8 @@ class Run:
 
     def _deliver(self, output: Output, report: Report) -> Report:
         assert self._source is not None
-        video, settings = output.plan.videos[0].source, output.plan.videos[0].settings
+        video = output.plan.videos[0].source
+        settings = output.plan.videos[0].settings
         device = self._runtime.device
         expected = "nvdec" if device != CPU and video.suits_nvdec else video.software_decoder
         report = replace(

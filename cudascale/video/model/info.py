@@ -128,7 +128,9 @@ class VideoInfo:
 
     def shown_size(self, crop: Crop | None = None) -> tuple[Fraction, Fraction]:
         """After container crop, pixel shape and rotation, and then `crop`."""
-        width, height = self.crop[2] * self.sample_aspect, Fraction(self.crop[3])
+        _, _, stored_width, stored_height = self.crop
+        width = stored_width * self.sample_aspect
+        height = Fraction(stored_height)
         if self.rotate % 180:
             width, height = height, width
         if crop is None:

@@ -18,7 +18,7 @@ _PERCENT = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})\s*%")
 
 @dataclass(frozen=True)
 class Size:
-    """Both sides, one side, the shorter side or a factor. A side left as None follows the picture's shape."""
+    """A requested size: both sides, one side, the shorter side or a factor. A side that is None follows the shape."""
 
     width: int | None = None
     height: int | None = None

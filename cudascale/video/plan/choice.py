@@ -90,9 +90,11 @@ def _stored_like(asked: PixelFormat, usable: list[PixelFormat]) -> PixelFormat |
 
 def _nearest_format(video: VideoInfo, encoder: Encoder, usable: list[PixelFormat]) -> PixelFormat | None:
     """RGB and gray become 4:2:0, which plays anywhere, except in codecs for editing and archives."""
-    family, subsampling = video.format.family, video.format.subsampling
+    family = video.format.family
+    subsampling = video.format.subsampling
     if family != "yuv" and encoder.is_for_delivery:
-        family, subsampling = "yuv", (2, 2)
+        family = "yuv"
+        subsampling = (2, 2)
 
     def distance(each: PixelFormat) -> tuple[object, ...]:
         chroma = sum(abs(new - old) for old, new in zip(subsampling, each.subsampling))

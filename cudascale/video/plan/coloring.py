@@ -73,7 +73,8 @@ def _forced_range(choice: EncoderChoice, container: Container, picture: PictureS
 
 def _forced_siting(video: VideoInfo, choice: EncoderChoice, container: Container) -> str | None:
     """Where the file cannot record the source's siting, chroma is moved to where players will assume it is."""
-    encoder, subsampling = choice.encoder, choice.format.subsampling
+    encoder = choice.encoder
+    subsampling = choice.format.subsampling
     siting = video.color.name("chroma_location") or "left"
     in_bitstream = subsampling == (2, 2) and siting in encoder.sitings
     in_container = encoder.range == "container's" and container.states_siting

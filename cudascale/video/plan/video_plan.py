@@ -102,7 +102,8 @@ class VideoPlan:
         return replace(self, grid=grid, settings=settings)
 
     def describe(self) -> list[str]:
-        source, settings = self.source, self.settings
+        source = self.source
+        settings = self.settings
         clock = f"time base {settings.time_base}"
         if self.grid:
             clock = f"on a {'filled' if self.grid.is_filled else 'sparse'} grid of {self.grid.rate} a second"
@@ -238,7 +239,8 @@ def _has_valid_side_data(video: VideoInfo) -> bool:
 
 def _picture_notes(plan: VideoPlan, choice: EncoderChoice) -> Iterator[str]:
     asked_format = plan.picture.scale.format
-    settings, container = plan.settings, plan.container
+    settings = plan.settings
+    container = plan.container
     if plan.geometry.fit == "pad":
         yield f"added bars to fit {settings.width}x{settings.height}"
     if choice.loss.alpha:
@@ -247,7 +249,8 @@ def _picture_notes(plan: VideoPlan, choice: EncoderChoice) -> Iterator[str]:
         yield f"{plan.source.format.name} became {settings.format.name}, the nearest that {plan.label} takes"
     if plan.is_tone_mapped:
         yield "tone-mapped HDR to SDR" + ("" if plan.picture.sdr else ", because 8 bits are too few for HDR")
-    crf, quality = settings.asked.crf, settings.encoder.quality
+    crf = settings.asked.crf
+    quality = settings.encoder.quality
     if crf is not None and quality and quality.nearest(crf) != crf:
         yield f"crf {crf:g} became {quality.nearest(crf):g}, the nearest that {settings.encoder.name} takes"
     size = settings.width, settings.height
@@ -275,7 +278,8 @@ def _field_notes(plan: VideoPlan, deinterlace: str) -> Iterator[str]:
 
 def _metadata_notes(plan: VideoPlan) -> Iterator[str]:
     """Whether side data that is passed on survives is only known from reading it back, which `Rendition` does."""
-    video, container = plan.source, plan.container
+    video = plan.source
+    container = plan.container
     has_hdr10_in_container = plan.passes_side_data and container.holds_side_data
     if any(plan.settings.hdr10) and not (plan.settings.encoder.hdr10 or has_hdr10_in_container):
         yield f"left out HDR10 metadata, which {plan.label} cannot be given"

@@ -11,7 +11,7 @@ _GRACE_SECONDS = 1.5
 
 
 class Cancelled(Exception):
-    """Unwinds a thread whose task group has stopped."""
+    """The exception that unwinds a thread whose task group has stopped."""
 
 
 class TaskGroup:

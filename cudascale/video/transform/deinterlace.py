@@ -15,7 +15,7 @@ _SMALLEST_SIDE = 16
 
 
 class Deinterlacer:
-    """Turns each interlaced frame of a stream into one progressive frame, or into one for each field."""
+    """A transform that turns each interlaced frame into one progressive frame, or into one for each field."""
 
     def __init__(self, mode: str, threads: int, notes: Notes) -> None:
         self._mode = mode

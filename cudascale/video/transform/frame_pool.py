@@ -47,7 +47,7 @@ class FrameBuffer:
 
 
 class FramePool:
-    """Lends buffers of one kind. They are used again, as wrapping memory for PyAV takes longer than a GPU's scaling.
+    """A pool of like buffers. They are used again, as wrapping memory for PyAV takes longer than a GPU's scaling.
 
     An encoder that keeps a frame after its call has returned holds no lease, so its pool must not `recycle`.
     """

@@ -13,7 +13,7 @@ from cudascale.video.report import FileError
 
 
 class Pacer:
-    """Gives one segment's pictures their ticks on a grid. A tick depends on the time alone, not on the segment."""
+    """A transform that gives one segment's pictures their ticks on a grid. A tick depends on the time alone."""
 
     def __init__(self, grid: Grid, time_base: Fraction, is_first_segment: bool, notes: Notes) -> None:
         self._grid = grid

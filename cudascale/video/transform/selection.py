@@ -13,7 +13,7 @@ _MOST_FPS = 1000
 
 
 class Selection:
-    """Every frame that starts from `start` up to `end`, or the one on screen `fps` times a second, or `indices`."""
+    """A choice of frames: those from `start` up to `end`, the one on screen `fps` times a second, or `indices`."""
 
     def __init__(
         self, start: float | None, end: float | None, fps: float | None, indices: Iterable[int] | None
@@ -21,7 +21,8 @@ class Selection:
         for name, value in ("start", start), ("end", end), ("fps", fps):
             if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
                 raise InvalidValueError(f"{name} is {quote(value)}; expected a number, zero or more")
-        self.start, self.end = float(start or 0), math.inf if end is None else float(end)
+        self.start = float(start or 0)
+        self.end = math.inf if end is None else float(end)
         self.fps = None if fps is None else float(fps)
         if self.end <= self.start:
             raise InvalidValueError(f"end is {quote(end)}, which is not after start, {self.start:g}")
@@ -36,9 +37,9 @@ class Selection:
     def count(self, index: int, time: float, until: float) -> int:
         """How many times to deliver the frame that is on screen from `time` to `until`."""
         if self.indices is not None:
-            return index in self._wanted
+            return 1 if index in self._wanted else 0
         if self.fps is None:
-            return self.start <= time + _SLACK and not self.is_over(index, time)
+            return 1 if self.start <= time + _SLACK and not self.is_over(index, time) else 0
         first, last = (max(min(moment - _SLACK, self.end - _SLACK) - self.start, 0) for moment in (time, until))
         return math.ceil(last * self.fps) - math.ceil(first * self.fps)
 
@@ -61,6 +62,6 @@ def _check_indices(indices: Iterable[int]) -> list[int]:
         raise InvalidTypeError(f"indices is {quote(indices)}; expected whole numbers") from None
     if min(numbers, default=0) < 0:
         raise InvalidValueError(
-            f"index {min(numbers)} is negative; frames count from 0, and their number is not known in advance"
+            f"index {quote(min(numbers))} is negative; frames count from 0, and their number is not known in advance"
         )
     return numbers
