@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cudascale
-from cudascale.backends.cpu import threads
+from cudascale.memory import devices
 from cudascale.scaling.tensor import TensorScaler
 from tests import reference
 from tests.arrays import (
@@ -124,7 +124,7 @@ def test_a_pickled_tensor_scaler_writes_into_out_and_nowhere_else(device):
 
 
 def test_no_full_size_rgb_image_is_made(monkeypatch):
-    monkeypatch.setattr(threads, "cores", lambda: 1)
+    monkeypatch.setattr(devices, "cpu_count", lambda: 1)
     frame = cudascale.Frame([noise((2160, 3840)), noise((1080, 1920, 2))], "nv12")
     cudascale.to_tensor(frame, **SIZE)
     # A thread keeps its scratch between calls, so only a new one shows how much a call takes.
