@@ -108,9 +108,8 @@ class _Ladder:
         sinks = []
         for output, (rendition, size) in enumerate(zip(self._renditions, self._luma_bytes)):
             threads = self._runtime.encoder_threads(work / size)
-            sinks.append(
-                EncoderSink(output, rendition.plan, rendition.header.extradata, rendition.notes, segment, threads)
-            )
+            header, is_first = rendition.header.extradata, segment.start is None
+            sinks.append(EncoderSink(output, rendition.plan, header, rendition.notes, threads, segment.tasks, is_first))
         return sinks
 
     def _usual_jobs(self, source: Source) -> int:

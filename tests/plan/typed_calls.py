@@ -3,6 +3,7 @@
 Each wrong call carries both checkers' ignore comments, and both are set to fail on an ignore that is not needed.
 """
 
+from fractions import Fraction
 from typing import Any, assert_type
 
 import av
@@ -51,6 +52,19 @@ def mistakes_are_rejected(image: NDArray[np.uint8], decoded: av.VideoFrame) -> N
     Frame.empty("nv12", 4, 4, matirx="bt709")  # type: ignore  # pyright: ignore
     Frame.from_buffer(image, "nv12", 4, 4, matirx="bt709")  # type: ignore  # pyright: ignore
     Frame.from_av(decoded, matirx="bt709")  # type: ignore  # pyright: ignore
+
+
+def the_writer_has_types(image: NDArray[np.uint8], times: NDArray[np.float64]) -> None:
+    with cudascale.Writer("out.mp4", like="in.mov", size="720p", layout="nchw", crf=18, drop="subtitles") as out:
+        assert_type(out, cudascale.Writer)
+        out.write(image, times)
+        out.write([image, image], [0.5, 1], layout="hwc")
+        out.write(image, times="1")  # type: ignore  # pyright: ignore
+    assert_type(out.report, Report | None)
+    cudascale.Writer("out.mp4", fps=Fraction(30000, 1001), codec="hevc", overwrite=True)
+    cudascale.Writer("out.mp4", fps=25, layout="whc")  # type: ignore  # pyright: ignore
+    cudascale.Writer("out.mp4", fps=25, deinterlace="off")  # type: ignore  # pyright: ignore
+    cudascale.Writer("out.mp4", like=25)  # type: ignore  # pyright: ignore
 
 
 def file_calls_have_types() -> None:

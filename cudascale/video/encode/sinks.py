@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import av
 
-from cudascale.video.decode.segment import Segment
 from cudascale.video.encode.encoder import SegmentEncoder
 from cudascale.video.encode.setup import FEWEST_THREADS
 from cudascale.video.model.diagnostics import Notes
 from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.plan.video_plan import VideoPlan
+from cudascale.video.runtime.tasks import TaskGroup
 from cudascale.video.transform.pacing import Pacer
 
 type Scaled = TimedFrame[av.VideoFrame]
@@ -35,25 +35,35 @@ class EncoderSink:
     """Encodes one segment for one output, on that output's clock."""
 
     def __init__(
-        self, output: int, plan: VideoPlan, extradata: bytes | None, notes: Notes, segment: Segment, threads: int
+        self,
+        output: int,
+        plan: VideoPlan,
+        extradata: bytes | None,
+        notes: Notes,
+        threads: int,
+        tasks: TaskGroup,
+        is_first: bool = True,
     ) -> None:
-        """`extradata` is the stream's header in the output, which this segment's encoder must repeat."""
+        """`extradata` is the stream's header in the output, which this segment's encoder must repeat.
+
+        `is_first` says whether the segment begins the stream.
+        """
         self._output = output
         self._plan = plan
         self._notes = notes
-        self._segment = segment
-        self._time_base = segment.video.time_base
+        self._tasks = tasks
+        self._time_base = plan.source.time_base
         threads = max(threads, FEWEST_THREADS)
         self._encoder = SegmentEncoder(plan.settings, threads, extradata, notes)
         self._pacer = None
         if plan.grid:
-            self._pacer = Pacer(plan.grid, self._time_base, segment.start is None, notes)
+            self._pacer = Pacer(plan.grid, self._time_base, is_first, notes)
 
     def write(self, frames: list[Scaled]) -> Iterator[Encoded]:
         time_base = self._plan.settings.time_base if self._pacer else self._time_base
         packets: list[av.Packet] = []
         for count, frame in enumerate(self._on_output_clock(frames)):
-            self._segment.tasks.check()
+            self._tasks.check()
             if count and count % _MOST_FRAMES_AT_ONCE == 0:
                 yield self._encoded(packets)
                 packets = []
@@ -63,7 +73,7 @@ class EncoderSink:
     def close(self) -> Encoded:
         packets = []
         for packet in self._encoder.finish():
-            self._segment.tasks.check()
+            self._tasks.check()
             packets.append(packet)
         return self._encoded(packets)
 
@@ -78,7 +88,7 @@ class EncoderSink:
             yield frame
 
     def _encoded(self, packets: list[av.Packet]) -> Encoded:
-        return Encoded(self._output, self._segment.video.index, packets)
+        return Encoded(self._output, self._plan.source.index, packets)
 
 
 def encode(batches: Iterable[list[list[Scaled]]], sinks: Sequence[EncoderSink]) -> Iterator[Encoded]:

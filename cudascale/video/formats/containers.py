@@ -18,6 +18,8 @@ class AudioStorage:
     """It cannot say that the audio starts before or after the file does."""
     hides_lead_in: bool = False
     """It can hold packets before time zero, which prime the decoder and are not heard."""
+    has_edit_list: bool = False
+    """It can hide any length of audio at the start, and not only the lead-in that the codec's header states."""
     ends_by_duration: bool = False
     """Lossless audio ends where its last packet's duration says, whatever samples that packet is marked to skip."""
     has_track_header: bool = True
@@ -151,7 +153,9 @@ _Y4M_FORMATS = (
     *("yuv411p", "yuva444p"),
 )
 _MILLISECOND = Fraction(1, 1000)
-_QUICKTIME_AUDIO = AudioStorage(untimed=("pcm_", "adpcm_"), hides_lead_in=True, ends_by_duration=True)
+_QUICKTIME_AUDIO = AudioStorage(
+    untimed=("pcm_", "adpcm_"), hides_lead_in=True, has_edit_list=True, ends_by_duration=True
+)
 _UNTIMED_AUDIO = AudioStorage(untimed=("",), starts_at_zero=True)  # Every codec's name begins with "".
 _BROADCAST_AUDIO = AudioStorage(has_track_header=False)
 

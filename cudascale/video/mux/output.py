@@ -3,7 +3,9 @@
 import math
 import os
 from collections import Counter, deque
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import BinaryIO
 
 import av
@@ -17,11 +19,12 @@ from cudascale.video.formats.pyav_gaps import PacketCloner
 from cudascale.video.formats.xmp import append_xmp
 from cudascale.video.io.target import Target
 from cudascale.video.model.diagnostics import Notes
+from cudascale.video.model.info import Chapter
 from cudascale.video.mux.audio.ambisonics import marked_ambisonic
 from cudascale.video.mux.rendition import Rendition
 from cudascale.video.mux.trials import make_track, muxer_refusal
 from cudascale.video.plan.output_plan import OutputPlan
-from cudascale.video.report import FileError
+from cudascale.video.report import FileError, Report
 
 _BUFFER_BYTES = 1 << 18
 _MOST_BYTES_WAITING = 64 << 20
@@ -57,6 +60,7 @@ class Output:
         self._cloner = PacketCloner()
         self._video_times = {video.source.index: -math.inf for video in plan.videos}
         self._last_dts: dict[int, int] = {}
+        self._late_notes = Notes()
 
     @property
     def seconds_written(self) -> float:
@@ -71,7 +75,28 @@ class Output:
         """The plan's, and then those that the checks and the work have added."""
         of_tracks = [note for track in self._tracks.values() for note in track.notes]
         of_videos = [note for rendition in self.renditions for note in rendition.notes]
-        return Notes([*self.plan.notes, *of_tracks, *of_videos])
+        return Notes([*self.plan.notes, *of_tracks, *of_videos, *self._late_notes])
+
+    def describe(self, report: Report) -> Report:
+        """The report with what was encoded filled in."""
+        settings = self.plan.videos[0].settings
+        return replace(
+            report,
+            width=settings.width,
+            height=settings.height,
+            format=settings.format.name,
+            frames=self.frames,
+            encoder=settings.encoder.name,
+        )
+
+    def concluded(self, report: Report, damage: Sequence[str], notes: Iterable[str]) -> Report:
+        """The report of the finished file, given the input's `damage` and its `notes`."""
+        all_notes = tuple(Notes([*self.notes, *notes]))
+        if self.unusable_packets:
+            damage = [*damage, f"{self.unusable_packets} of its sound or subtitle packets cannot be used"]
+        if damage:
+            return replace(report, status="damaged", notes=(f"the input is damaged: {'; '.join(damage)}", *all_notes))
+        return replace(report, status="done", notes=all_notes)
 
     def open(self) -> None:
         plan = self.plan
@@ -111,6 +136,16 @@ class Output:
             self._waiting_bytes += weight(packet)
             self._release(max(self._video_times.values()))
 
+    def add_chapters(self, chapters: Sequence[Chapter]) -> None:
+        """For a plan that had none, because they were unknown when the file was opened. Muxers put them at its end."""
+        assert self._muxer is not None
+        container = self.plan.container
+        if container.holds_chapters and not self.plan.is_pipe:
+            _set_chapters(self._muxer, chapters)
+        elif chapters:
+            holder = "a pipe" if container.holds_chapters else container.label
+            self._late_notes.add(f"left out chapters, which {holder} cannot hold")
+
     def finish(self) -> None:
         assert self._muxer is not None and self._file is not None
         self._release(math.inf)
@@ -137,18 +172,7 @@ class Output:
         parts = {each.plan.source.index: each for each in self.renditions} | self._tracks
         streams = {index: parts[index].add(muxer) for index in sorted(parts)}
         muxer.metadata.update(self.plan.tags.values)
-        muxer.set_chapters(
-            [
-                {
-                    "id": each.id,
-                    "start": each.start,
-                    "end": each.end,
-                    "time_base": each.time_base,
-                    "metadata": dict(each.tags),
-                }
-                for each in self.plan.tags.chapters
-            ]
-        )
+        _set_chapters(muxer, self.plan.tags.chapters)
         return streams
 
     def _release(self, time: float) -> None:
@@ -189,6 +213,21 @@ class Output:
         packet.dts = dts
         self._last_dts[index] = dts
         self._muxer.mux_one(packet)
+
+
+def _set_chapters(muxer: OutputContainer, chapters: Sequence[Chapter]) -> None:
+    muxer.set_chapters(
+        [
+            {
+                "id": each.id,
+                "start": each.start,
+                "end": each.end,
+                "time_base": each.time_base,
+                "metadata": dict(each.tags),
+            }
+            for each in chapters
+        ]
+    )
 
 
 class _Unseekable:

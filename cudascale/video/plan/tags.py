@@ -78,7 +78,7 @@ def video_tags(
 def plan_tags(info: MediaInfo, container: Container, spec: OutputSpec, has_cover: bool) -> TagPlan:
     keeps = spec.tracks.keeps_metadata
     tags = _file_tags(info, container) if keeps else {}
-    chapters = tuple(_from_origin(chapter, info) for chapter in info.chapters) if keeps else ()
+    chapters = chapters_from_origin(info) if keeps else ()
     xmp = info.xmp if keeps else ""
     holds_xmp = container.holds_xmp and not spec.is_pipe
 
@@ -136,6 +136,11 @@ def _add_recording_date(tags: dict[str, str], recorded: datetime) -> None:
     text = recorded.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     if tags.setdefault("creation_time", text) != text:
         tags["date_recorded"] = text
+
+
+def chapters_from_origin(info: MediaInfo) -> tuple[Chapter, ...]:
+    """On the timeline, which is the output's clock."""
+    return tuple(_from_origin(chapter, info) for chapter in info.chapters)
 
 
 def _from_origin(chapter: Chapter, info: MediaInfo) -> Chapter:

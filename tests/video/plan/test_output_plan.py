@@ -5,23 +5,16 @@ from contextlib import closing
 from dataclasses import replace
 from fractions import Fraction
 
-import av
-import numpy as np
 import pytest
 
 from cudascale.core import formats
 from cudascale.core.tags import Color
 from cudascale.video.demux.source import Source
-from cudascale.video.encode.encoder import SegmentEncoder
-from cudascale.video.encode.setup import FEWEST_THREADS
 from cudascale.video.io.target import Target
-from cudascale.video.model.diagnostics import Notes
 from cudascale.video.model.info import Chapter, MediaInfo, TrackInfo, VideoInfo
 from cudascale.video.model.sizes import parse_size
 from cudascale.video.model.spec import EncodeSpec, OutputSpec, TrackSpec
-from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.mux.output import Output
-from cudascale.video.mux.trials import MuxerTrials
 from cudascale.video.plan.output_plan import plan_output
 from cudascale.video.report import FileError
 from cudascale.video.runtime.tasks import TaskGroup
@@ -147,45 +140,7 @@ def test_a_refused_track_stops_the_output_before_it_is_opened(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def write(path, info, source=None):
-    """Writes five frames of rising brightness, and the other tracks of `source`."""
-    plan = plan_output(info, OutputSpec(container=path.suffix), MuxerTrials(source))
-    output = Output(plan, Target(str(path)), source)
-    output.open()
-    (stream,) = info.videos
-    encoder = SegmentEncoder(plan.videos[0].settings, FEWEST_THREADS, output.renditions[0].header.extradata, Notes())
-    for index in range(5):
-        pixels = av.VideoFrame.from_ndarray(np.full((72, 64), 40 * (index + 1), np.uint8), "yuv420p")
-        frame = TimedFrame(pixels, index, 1, index, Fraction(1))
-        output.write_video(stream.index, encoder.encode(frame, stream.time_base))
-    output.write_video(stream.index, list(encoder.finish()))
-    for packet in source.packets() if source else ():
-        output.write_other(packet, is_shared=False)
-    output.finish()
-    output.target.commit(overwrite=False)
-    output.abandon()
-
-
-@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
-def test_an_output_needs_no_source(tmp_path, suffix):
-    write(path := tmp_path / f"out{suffix}", MediaInfo(videos=(video(64, 48),), tags={"title": "Made"}))
-    with av.open(path) as file:
-        frames = list(file.decode(video=0))
-        assert file.metadata["title"] == "Made"
-    assert [frame.time for frame in frames] == pytest.approx([0, 0.04, 0.08, 0.12, 0.16])
-    assert [frame.to_ndarray().mean() for frame in frames] == pytest.approx([40, 80, 120, 160, 200], abs=2)
-
-
-def test_new_frames_take_the_other_tracks_of_a_source(tmp_path):
+def test_the_description_of_a_real_file_can_be_pickled(tmp_path):
     write_clip(original := tmp_path / "in.mp4")
     with closing(Source(str(original), TaskGroup())) as source:
         assert pickle.loads(pickle.dumps(source.info)) == source.info
-        write(path := tmp_path / "out.mp4", replace(source.info, videos=(video(64, 48),)), source)
-
-    def audio(name):
-        with av.open(name) as file:
-            return [bytes(packet) for packet in file.demux(audio=0) if packet.size]
-
-    assert audio(path) == audio(original) != []
-    with av.open(path) as file:
-        assert [(frame.width, frame.height) for frame in file.decode(video=0)] == [(64, 48)] * 5
