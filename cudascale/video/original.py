@@ -13,7 +13,6 @@ from cudascale.plan.recipe import TaggedFormat, result_color
 from cudascale.video.demux.source import Source
 from cudascale.video.io.input import Input, SourceLike
 from cudascale.video.model.info import Chapter, MediaInfo, VideoInfo
-from cudascale.video.mux.cutter import LEAD_IN
 from cudascale.video.plan.tags import chapters_from_origin
 from cudascale.video.plan.window import cut_info, first_frame_time
 from cudascale.video.runtime.tasks import TaskGroup
@@ -81,13 +80,11 @@ class Original:
         """On the result's clock."""
         return chapters_from_origin(cut_info(self._info, start, end))
 
-    def skip_to(self, start: Fraction) -> None:
-        """A subtitle can begin any time before `start` and still be on screen, so a file with any is read whole."""
-        if start > _INTERLEAVING and not any(track.type == "subtitle" for track in self._info.tracks):
-            self.source.seek(self.video, float(start - LEAD_IN - _INTERLEAVING))
-
     def packets_until(self, time: Fraction, is_end: bool = False) -> Iterator[av.Packet]:
-        """Reads on to about `time`, or for the end so far that no track has anything left from before it."""
+        """Reads on to about `time`, or for the end so far that no track has anything left from before it.
+
+        It never seeks. A subtitle may begin any time before a span, and a clock that restarts moves all that follows.
+        """
         if self._packets is None:
             self._packets = self.source.packets()
         limit = float(time + _INTERLEAVING if is_end else time)

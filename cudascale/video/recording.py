@@ -56,7 +56,6 @@ class Recording:
         video = replace(video, tick=clock.time_base, time_base=clock.time_base)
         info, source = MediaInfo(videos=(video,)), None
         if original:
-            original.skip_to(clock.start)
             info, source = original.info_with(video, clock.start), original.source
         plan = plan_output(info, spec, MuxerTrials(source))
         self._output = Output(plan, target, source)

@@ -74,7 +74,7 @@ def test_a_whole_video_gets_the_very_same_sound(tmp_path, suffix):
     assert inspect(path).times == pytest.approx(inspect(source).times) and out.report.notes == ()
 
 
-def test_a_late_span_is_found_by_seeking(tmp_path):
+def test_a_span_far_into_the_file(tmp_path):
     sound = partial(add_beeps, beeps=[5, 25.5], seconds=27, codec="pcm_s16le", rate=8000)
     source = clip(tmp_path / "in.mkv", frames(27, 16, 16), sound, times=range(0, 27000, 1000), options={"g": "2"})
     span(path := tmp_path / "out.mov", source, 25, 26)

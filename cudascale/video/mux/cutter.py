@@ -15,8 +15,8 @@ from cudascale.video.formats.packets import PACKET_OVERHEAD, exact, weight
 from cudascale.video.plan.output_plan import OutputPlan
 from cudascale.video.plan.track_plan import TrackPlan
 
-LEAD_IN = Fraction(1, 8)
-"""Seconds of audio before a cut that bring a decoder up to speed. Opus needs the most, 80 ms."""
+# Seconds of audio before a cut that bring a decoder up to speed. Opus needs the most, 80 ms.
+_LEAD_IN = Fraction(1, 8)
 _MOST_BYTES_HELD = 64 << 20
 _PLAIN_PCM = re.compile(r"pcm_(?:[suf](\d+)(?:[lb]e)?|alaw|mulaw)")
 _SKIP_SAMPLES = struct.Struct("<2I2x")  # FFmpeg's side data: how many to skip at the start, and at the end
@@ -87,7 +87,7 @@ class TrackCutter:
             return _with_data(packet, bytes(packet)[early * sample_bytes :], 0, track)
         # Without an edit list, a muxer would delay the picture by as much as the audio starts early.
         can_hide = track.encoder is not None or self._has_edit_list
-        if not can_hide or packet.is_discard or _seconds(packet, packet.duration or 0) <= -LEAD_IN:
+        if not can_hide or packet.is_discard or _seconds(packet, packet.duration or 0) <= -_LEAD_IN:
             return None
         if track.encoder and track.source.index not in self._begun:
             _skip_samples(packet, at_start=early)
