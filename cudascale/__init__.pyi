@@ -3,6 +3,7 @@
 from .batch import scale_files as scale_files
 from .core.errors import DeviceError as DeviceError
 from .core.errors import Error as Error
+from .core.errors import FrameIndexError as FrameIndexError
 from .core.errors import InvalidTypeError as InvalidTypeError
 from .core.errors import InvalidValueError as InvalidValueError
 from .core.errors import OutOfMemoryError as OutOfMemoryError
@@ -19,8 +20,12 @@ from .scaling.tensor import TensorScaler as TensorScaler
 from .scaling.tensor import to_tensor as to_tensor
 from .video.files import scale_file as scale_file
 from .video.model.keywords import FileOptions as FileOptions
-from .video.reader import Batch as Batch
-from .video.reader import read as read
+from .video.reading.batch import Batch as Batch
+from .video.reading.clips import read_clips as read_clips
+from .video.reading.options import ReadOptions as ReadOptions
+from .video.reading.reader import VideoReader as VideoReader
+from .video.reading.reader import open as open
+from .video.reading.reader import read as read
 from .video.report import DamagedFileError as DamagedFileError
 from .video.report import FileError as FileError
 from .video.report import Progress as Progress

@@ -14,6 +14,10 @@ class InvalidValueError(Error, ValueError):
     """An argument of the right type has a value that cannot be used."""
 
 
+class FrameIndexError(InvalidValueError, IndexError):
+    """A video has no frame with this index, or at this time."""
+
+
 class InvalidTypeError(Error, TypeError):
     """An argument has a type that cannot be used."""
 

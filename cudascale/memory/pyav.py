@@ -16,7 +16,7 @@ from cudascale.core.errors import InvalidTypeError, InvalidValueError
 from cudascale.core.formats import FORMATS, PixelFormat, plane_strides, row_bytes
 from cudascale.core.geometry import check_size
 from cudascale.core.hdr import Hdr10, unpack_hdr10
-from cudascale.core.tags import JPEG, UNSPECIFIED, Color
+from cudascale.core.tags import JPEG, UNSPECIFIED, UNTAGGED, Color
 from cudascale.memory import arrays
 from cudascale.memory.arrays import Array, Shape
 from cudascale.memory.devices import load_cupy
@@ -207,7 +207,9 @@ class FrameImporter:
     reads it has ended.
     """
 
-    def __init__(self, stream_color: Color, device: Device) -> None:
+    def __init__(self, stream_color: Color, device: Device, overrides: Color = UNTAGGED) -> None:
+        """`overrides` take the place of the frames' own tags."""
+        self._overrides = overrides
         self._stream_color = stream_color
         self._device = device
         self._last: _LastFrame | None = None
@@ -221,7 +223,8 @@ class FrameImporter:
             return last.view.at(tuple(map(add, starts, last.offsets)))
         frame = Frame.from_av(decoded)
         # The peak is the stream's, so that tone mapping does not change from frame to frame.
-        frame.color = frame.color._replace(peak=None).filled_from(self._stream_color)
+        own = frame.color._replace(peak=None).filled_from(self._stream_color)
+        frame.color = self._overrides.filled_from(own)
         if frame.device != self._device:
             return frame.to(self._device)
         if is_shared(decoded):

@@ -15,7 +15,7 @@ from cudascale.video.demux.source import Source
 from cudascale.video.formats.headers import new_decoder
 from cudascale.video.io.receipt import Receipt
 from cudascale.video.model.spec import FileSpec
-from cudascale.video.reader import read
+from cudascale.video.reading.reader import read
 from cudascale.video.runtime.tasks import TaskGroup
 
 # PyAV raises ValueError for sound whose format changes partway.

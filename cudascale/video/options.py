@@ -12,6 +12,8 @@ from typing import Any, get_args
 
 from cudascale.core.device import Device
 from cudascale.core.errors import InvalidTypeError, InvalidValueError, choose, one_line, quote, refuse_unknown_options
+from cudascale.core.tags import UNTAGGED, Color
+from cudascale.plan.keywords import ColorOptions
 from cudascale.plan.options import optional, parse_options
 from cudascale.plan.values import as_bool
 from cudascale.video.formats.containers import find_container
@@ -173,6 +175,13 @@ def _parse_drop(value: object) -> frozenset[str]:
     return frozenset(choose("thing to drop", word, kinds) for word in words)
 
 
+def _parse_source_tags(value: object) -> Color:
+    if not isinstance(value, Mapping):
+        raise InvalidTypeError(f"source_tags is {quote(value)}; expected a dict such as {{'matrix': 'bt601'}}")
+    refuse_unknown_options(map(str, value), ColorOptions.__annotations__)
+    return UNTAGGED.tagged(**value)
+
+
 def _parse_jobs(value: object) -> int:
     if not (isinstance(value, int) and 0 < value <= MAX_JOBS):
         raise InvalidValueError(f"jobs is {quote(value)}; expected 1 to {MAX_JOBS}")
@@ -195,6 +204,7 @@ PARSERS: dict[str, Callable[[Any], object]] = {
     "drop": _parse_drop,
     "overwrite": _flag("overwrite"),
     "deinterlace": partial(choose, "deinterlace mode", names=get_args(Deinterlace)),
+    "source_tags": _parse_source_tags,
     "device": Device,
     "jobs": optional(_parse_jobs),
     "skip_existing": _flag("skip_existing"),

@@ -64,7 +64,7 @@ def transcode(
         output.finish()
 
 
-def _is_cheap_join(first_index: int, times: list[int]) -> bool:
+def _is_cheap_join(times: list[int]) -> bool:
     """A join costs a keyframe, so it is made where the encoder would soon have placed one of its own."""
     return -len(times) % KEYFRAME_INTERVAL <= KEYFRAME_INTERVAL // 10 or len(times) >= 3 * KEYFRAME_INTERVAL
 

@@ -30,7 +30,7 @@ class _History:
     """The latest packets, from an entry point on, so that another decoder can take over with no frame lost."""
 
     def __init__(self, video: VideoInfo) -> None:
-        self._entry_points = EntryPoints(video.codec, video.header.extradata)
+        self._entry_points = EntryPoints(video)
         self._groups: deque[list[av.Packet]] = deque([[]])  # Each but the first begins at an entry point.
         self._delivered: Counter[int | None] = Counter()  # by pts
         self._bytes = 0
@@ -44,7 +44,9 @@ class _History:
         return [packet for group in self._groups for packet in group]
 
     def add(self, packet: av.Packet) -> None:
-        if packet.is_keyframe and self._entry_points.is_entry(packet):
+        if not packet.is_keyframe:
+            self._entry_points.see_time(packet)
+        elif self._entry_points.is_entry(packet):
             self._groups.append([])
         self._groups[-1].append(packet)
         self._count += 1

@@ -1,6 +1,7 @@
 """Decodes one segment into timed frames, and records which of its frames are broken or missing."""
 
 from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 
 import av
 
@@ -8,8 +9,9 @@ from cudascale.video.decode.decoder import MOST_PACKETS_ON_TRIAL, Decoder, Decod
 from cudascale.video.decode.display_order import DisplayOrder
 from cudascale.video.decode.scheduler import OVERLAP
 from cudascale.video.decode.segment import Segment
-from cudascale.video.formats.packets import exact, has_guessed_time
+from cudascale.video.formats.packets import exact, has_guessed_time, usual_duration
 from cudascale.video.model.diagnostics import Diagnostics
+from cudascale.video.model.info import VideoInfo
 from cudascale.video.model.timed_frame import TimedFrame
 
 type Decoded = TimedFrame[av.VideoFrame]
@@ -43,6 +45,12 @@ def decode(
     decoding.note_missing()
 
 
+def shown_aspect(video: VideoInfo, decoder: Decoder) -> Fraction:
+    """The container's pixel shape holds until the bitstream changes its own."""
+    coded = exact(decoder.context.sample_aspect_ratio)
+    return coded if coded and coded != video.coded_aspect else video.sample_aspect
+
+
 def _own_frames(
     frames: Iterator[Decoded], segment: Segment, needs_neighbours: Callable[[av.VideoFrame], bool]
 ) -> Iterator[Decoded]:
@@ -53,10 +61,8 @@ def _own_frames(
     current = next(frames, None)
     if current is None:
         return
-    current.index = segment.first_index
     current.is_neighbour = segment.start is not None and needs_neighbours(current.pixels)
     for following in frames:
-        following.index = current.index + 1
         current.duration = following.pts - current.pts
         is_past_the_stop = segment.stop is not None and following.pts >= segment.stop
         is_taken_over = segment.stop is not None and current.pts < segment.stop and needs_neighbours(following.pixels)
@@ -87,7 +93,7 @@ class _SegmentDecoder:
         self._first_pts: int | None = None
         self._has_own_times = self._video.has_display_times
         self._packets_are_frames = self._video.codec in _ONE_FRAME_A_PACKET
-        self._usual_duration = max(round(1 / (self._video.rate * self._video.time_base)), 1)
+        self._usual_duration = usual_duration(self._video)
 
     def frames(self) -> Iterator[Decoded]:
         """Every frame from the segment's keyframe on, at times that rise."""
@@ -130,8 +136,7 @@ class _SegmentDecoder:
                 # Pictures that lead up to the first keyframe refer to what came before it, and fail with no harm done.
                 errors = decoder.errors
             if pts is None or decoded.key_frame:
-                coded = exact(decoder.context.sample_aspect_ratio)
-                aspect = coded if coded and coded != video.coded_aspect else video.sample_aspect
+                aspect = shown_aspect(video, decoder)
             # A second frame from one packet has no time of its own.
             pts = decoded.pts if decoded.pts is not None else (pts or 0) + 1
             duration = decoded.duration if decoded.duration > 0 else self._usual_duration
@@ -141,7 +146,7 @@ class _SegmentDecoder:
                 errors = decoder.errors
                 self._order.note_damage()
                 self.note_broken(pts)
-            yield from self._order.add(TimedFrame(decoded, pts, duration, 0, aspect, self._captions(decoded)), pts)
+            yield from self._order.add(TimedFrame(decoded, pts, duration, aspect, self._captions(decoded)), pts)
         yield from self._order.finish()
         if decoder.errors > errors:
             self.note_broken((self._segment.start or 0) if pts is None else pts + duration)

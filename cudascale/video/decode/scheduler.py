@@ -17,7 +17,7 @@ import av
 from cudascale.video.decode.segment import Segment
 from cudascale.video.demux.source import Source
 from cudascale.video.formats.bitstream import EntryPoints
-from cudascale.video.formats.packets import PACKET_OVERHEAD, has_guessed_time, weight
+from cudascale.video.formats.packets import PACKET_OVERHEAD, weight
 from cudascale.video.model.info import VideoInfo
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.runtime.tasks import Channel, Slots, TaskGroup
@@ -44,8 +44,8 @@ class StreamWork[T]:
 
     video: VideoInfo
     jobs: int
-    should_cut: Callable[[int, list[int]], bool] | None
-    """Whether to end a segment, given its first frame's index and its times so far. None never does."""
+    should_cut: Callable[[list[int]], bool] | None
+    """Whether to end a segment, given its frames' times so far. None never does."""
     process: Callable[[Segment], Iterable[T]]
     result_size: Callable[[T], int]
     result_bytes: int
@@ -53,9 +53,16 @@ class StreamWork[T]:
 
 
 def in_order[T](
-    source: Source, works: list[StreamWork[T]], runtime: Runtime, with_other_streams: bool
+    source: Source,
+    works: list[StreamWork[T]],
+    runtime: Runtime,
+    with_other_streams: bool,
+    watch: Callable[[av.Packet], None] | None = None,
 ) -> Iterator[T | av.Packet]:
-    """The results of each stream's segments in order, and if asked the packets of the other streams among them."""
+    """The results of each stream's segments in order, and if asked the packets of the other streams among them.
+
+    `watch` sees each packet before it is handed out.
+    """
     tasks = runtime.tasks
     # A segment's first ticket weighs as much as its results can, which bounds those that wait for the consumer.
     limit = sum((work.jobs + 1) * work.result_bytes for work in works) + _OTHER_STREAMS_BYTES
@@ -68,6 +75,8 @@ def in_order[T](
     def cut() -> None:
         packets = source.packets()
         for packet in read_ahead(packets, tasks, ahead * _READ_AHEAD_BYTES) if reads_ahead else packets:
+            if watch:
+                watch(packet)
             if cutter := cutters.get(packet.stream_index):
                 cutter.add(packet)
             elif with_other_streams:
@@ -136,19 +145,16 @@ class _Cutter[T]:
         self._work = work
         self._runtime = runtime
         self._order = order
-        self._entries = EntryPoints(video.codec, video.header.extradata)
+        self._entries = EntryPoints(video)
         self._overlap = _INTRA_ONLY_OVERLAP if video.is_intra_only else OVERLAP
         self._workers = Slots(runtime.tasks, work.jobs)
         self._upcoming: deque[tuple[av.Packet, bytes | None]] = deque()
         """Packets that wait until the overlap after them is known. An entry point has its sequence parameters."""
-        self._previous_pts: int | None = None
-        self._has_display_times = False
-        self._has_guessed_times = False
         self._latest: int | None = None
         self._first_key: int | None = None
         self._gop: list[av.Packet] = []
         self._gop_bytes = 0
-        self._segment = Segment(video, runtime.tasks, None, 0, work.result_bytes)
+        self._segment = Segment(video, runtime.tasks, None, work.result_bytes)
         self._times: list[int] = []
         self._run: list[av.Packet] = []
         self._run_bytes = 0
@@ -156,10 +162,12 @@ class _Cutter[T]:
 
     @property
     def _may_cut(self) -> bool:
-        return self._work.should_cut is not None and self._entries.possible
+        # Every segment's decoder starts from the stream's first header.
+        has_first_header = self._entries.extradata == self._work.video.header.extradata
+        return self._work.should_cut is not None and self._entries.possible and has_first_header
 
     def add(self, packet: av.Packet) -> None:
-        is_entry = self._may_cut and self._is_entry(packet)
+        is_entry = self._may_cut and self._entries.is_entry(packet)
         self._upcoming.append((packet, self._entries.sequence if is_entry else None))
         while len(self._upcoming) > (self._overlap if self._may_cut else 0):
             packet, sequence = self._upcoming.popleft()
@@ -177,40 +185,27 @@ class _Cutter[T]:
         self._segment.held_until = held_until
         self._hand_over(is_last=True)
 
-    def _is_entry(self, packet: av.Packet) -> bool:
-        if packet.pts is not None and self._previous_pts is not None and packet.pts < self._previous_pts:
-            self._has_display_times = True
-        self._previous_pts = packet.pts
-        self._has_guessed_times |= has_guessed_time(packet)
-        if not self._entries.is_entry(packet):
-            return False
-        # Times that are guessed or in decoding order do not tell which pictures an open GOP shows before its keyframe.
-        has_true_times = self._has_display_times and not self._has_guessed_times
-        return self._entries.is_closed or has_true_times or not self._work.video.header.reorder_depth
-
     def _ends_before(self, key: av.Packet) -> bool:
         if not (self._may_cut and self._work.should_cut and self._times):
             return False
         assert key.pts is not None and self._latest is not None
         times = [pts for packet, _ in self._upcoming if (pts := _shown_at(packet)) is not None]
         leading = [pts for pts in times if pts < key.pts]
-        if leading and self._has_guessed_times:
+        if leading and self._entries.has_guessed_times:
             return False
         if any(pts < key.pts for pts in times[len(leading) + 1 :]):
             return False  # Leading pictures come straight after their keyframe, or its second field.
-        return key.pts > self._latest and self._work.should_cut(self._segment.first_index, self._times + leading)
+        return key.pts > self._latest and self._work.should_cut(self._times + leading)
 
     def _cut(self, key: av.Packet) -> None:
         assert key.pts is not None
         overlap = [key, *(packet for packet, _ in self._upcoming)]
         self._run += overlap
-        self._times += [pts for packet in overlap if (pts := _shown_at(packet)) is not None and pts < key.pts]
         self._segment.stop = key.pts
         self._segment.is_alone = False
         self._hand_over(is_last=True)
 
-        first_index = self._segment.first_index + len(self._times)
-        self._segment = Segment(self._work.video, self._runtime.tasks, key.pts, first_index, self._work.result_bytes)
+        self._segment = Segment(self._work.video, self._runtime.tasks, key.pts, self._work.result_bytes)
         self._segment.lead_in = self._gop
         self._first_key = key.pts
         self._times = []
@@ -241,8 +236,6 @@ class _Cutter[T]:
         segment = self._segment
         ticket_size = PACKET_OVERHEAD
         if not self._has_worker:
-            if is_last and self._may_cut:
-                segment.times = sorted(self._times)
             self._workers.acquire()
             self._runtime.tasks.start(lambda: self._process(segment))
             self._has_worker = True

@@ -67,18 +67,13 @@ class _Link[T]:
 class Segment:
     """The frames from the keyframe at `start` up to the one at `stop`. None is the stream's own beginning or end."""
 
-    def __init__(
-        self, video: VideoInfo, tasks: TaskGroup, start: int | None, first_index: int, result_bytes: int
-    ) -> None:
+    def __init__(self, video: VideoInfo, tasks: TaskGroup, start: int | None, result_bytes: int) -> None:
         self.video = video
         self.tasks = tasks
         self.start = start
         self.stop: int | None = None
-        self.first_index = first_index
         self.first_key = start
         """The time that the first frame must have, where the first packet is a keyframe."""
-        self.times: list[int] | None = None
-        """Each frame's time in order, where the whole segment was read before its work began."""
         self.lead_in: list[av.Packet] = []
         """The GOP before `start`, or the beginning of a vast one, in case the keyframe is damaged."""
         self.is_alone = True

@@ -9,8 +9,8 @@ import av
 from av.container import InputContainer
 
 from cudascale.video.demux.clock import AudioClock, Stamp, StreamClock, VideoClock
-from cudascale.video.formats.bitstream import is_hidden_frame
 from cudascale.video.formats.packets import exact, weight
+from cudascale.video.formats.pictures import is_hidden_frame
 from cudascale.video.model.info import VideoInfo
 
 _MOST_BYTES_AHEAD = 64 << 20

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from fractions import Fraction
 from functools import cached_property
 
 import av
@@ -16,7 +15,6 @@ from cudascale.video.demux.damage.audit import Audit
 from cudascale.video.demux.demuxer import Demuxer
 from cudascale.video.demux.probe import STAMPS_TO_MEASURE, describe_media, describe_video, stated_rate
 from cudascale.video.demux.timeline import Timeline
-from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.headers import new_decoder, read_header, software_decoder_name
 from cudascale.video.formats.packets import weight
 from cudascale.video.io.input import Input
@@ -114,27 +112,6 @@ class Source:
     def _demuxed(self) -> Iterator[av.Packet]:
         while self._head or self._read_ahead():
             yield self._head.popleft()
-
-    def _restart_timeline(self) -> None:
-        self._timeline = Timeline(self.container, self.videos, self._demuxed(), False, self.origin)
-
-    def seek(self, video: VideoInfo, seconds: float) -> None:
-        """Moves to a keyframe that is shown no later than `seconds`, if the file has an index to find one by."""
-        stream = self.stream_of(video)
-        if not self.seekable or self.may_jump or not len(stream.index_entries):
-            return
-        goal, margin = (Fraction(seconds) + self.origin) / video.tick, 0.0
-        while margin < seconds:
-            if self.demuxer.seek(video.index, int(goal - Fraction(margin) / video.tick)):
-                key = next((packet for packet in iter(self._read, None) if packet.stream_index == video.index), None)
-                is_entry = key is not None and EntryPoints(video.codec, video.header.extradata).is_entry(key)
-                if key and is_entry and key.pts is not None and key.pts <= goal:
-                    self._head, self._has_skipped = deque([key]), True
-                    self._restart_timeline()
-                    return
-            margin = 2 * margin + 1
-        self._rewind()
-        self._restart_timeline()
 
     def _rewind(self) -> None:
         self._head.clear()

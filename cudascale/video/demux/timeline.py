@@ -22,7 +22,7 @@ from cudascale.video.demux.clock import LOOK_AHEAD, Stamp, StreamClock
 from cudascale.video.demux.look_ahead import LookAhead, move
 from cudascale.video.demux.origin import find_origin
 from cudascale.video.demux.restarts import Runs, first_shown
-from cudascale.video.formats.packets import exact, mark_time_as_guessed
+from cudascale.video.formats.packets import exact, mark_time_as_guessed, plain_copy
 from cudascale.video.model.info import VideoInfo
 
 _LIVE_LOOK_AHEAD = 2
@@ -31,6 +31,10 @@ _LONGEST_FRAGMENT = 2000
 _MOST_B_FRAMES = 16
 # A subtitle is stored within this many seconds of the pictures that it goes with.
 _FARTHEST_CUE = 5
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 class Timeline:
@@ -46,7 +50,8 @@ class Timeline:
     ) -> None:
         """`origin` is the source's time that becomes zero, for `packets` that do not begin at the file's start."""
         self._is_live = is_live
-        is_stated = container.duration_estimation_method == "stream"
+        # An MP4 file's length is the sum of its decoding times, which can end long before an uneven video does.
+        is_stated = container.duration_estimation_method == "stream" and "mov" not in container.format.name
         self._stated_end = container.duration / av.time_base if container.duration and is_stated else math.inf
         self._ahead = LookAhead(container, videos, packets)
         self._previous: dict[StreamClock, int] = {}
@@ -59,7 +64,9 @@ class Timeline:
         self.origin = origin
         self._runs = Runs(container, self._ahead, origin, is_live)
 
-    def packets(self, see: Callable[[av.Packet], None], on_restart: Callable[[int], None]) -> Iterator[av.Packet]:
+    def packets(
+        self, see: Callable[[av.Packet], None] = _ignore, on_restart: Callable[[int], None] = _ignore
+    ) -> Iterator[av.Packet]:
         """`see` gets each packet before it is timed, and `on_restart` each stream whose clock restarts there."""
         for packet, clock in self._ahead:
             see(packet)
@@ -67,7 +74,7 @@ class Timeline:
                 self._move_along(packet)
             else:
                 if packet.is_discard:
-                    packet = _shown(packet)
+                    packet = plain_copy(packet)
                 shift = clock.shift
                 self._settle(packet, clock)
                 if clock.shift != shift:
@@ -228,14 +235,3 @@ class Timeline:
             self._note_stray(f"subtitle track {index}", time * time_base)
         self._last_cues[index] = time
         return time
-
-
-def _shown(packet: av.Packet) -> av.Packet:
-    """PyAV cannot clear the discard flag, but a new packet lacks it."""
-    copy = av.Packet(bytes(packet))
-    copy.stream = packet.stream
-    for name in "pts", "dts", "duration", "time_base", "is_keyframe":
-        setattr(copy, name, getattr(packet, name))
-    for side_data in packet.iter_sidedata():
-        copy.set_sidedata(side_data)
-    return copy

@@ -6,7 +6,7 @@ The command prints this help, so this module imports without NumPy or PyAV. vide
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, TypedDict
 
-from cudascale.plan.keywords import Box, FilteringOptions, Fit, FormatOptions, TorchDevice
+from cudascale.plan.keywords import Box, ColorOptions, FilteringOptions, Fit, FormatOptions, TorchDevice
 
 Deinterlace = Literal["field", "frame", "off"]
 Droppable = Literal["audio", "subtitles", "attachments", "metadata"]
@@ -50,6 +50,7 @@ class DecodeOptions(TypedDict, total=False):
     """The options that say how an input becomes frames, wherever those go."""
 
     deinterlace: Annotated[Deinterlace, "For interlaced frames: field (default), frame or off."]
+    source_tags: Annotated[ColorOptions, "Override a colour tag of the input, such as matrix=bt601."]
     device: Annotated[str | TorchDevice, "auto, cpu, cuda or cuda:N. Default: auto, every GPU that works."]
     jobs: Annotated[int | None, "Files, or parts of one file, at once. Default: by the machine."]
 

@@ -8,6 +8,7 @@ from typing import get_args
 from cudascale.core.device import AUTO, Device
 from cudascale.core.filters import Filter
 from cudascale.core.formats import PixelFormat
+from cudascale.core.tags import UNTAGGED, Color
 from cudascale.plan.options import ScaleSpec
 from cudascale.video.model.keywords import CodecFamily, Deinterlace, Preset
 from cudascale.video.model.sizes import Size
@@ -90,6 +91,8 @@ class DecodeSpec:
     """How an input becomes frames."""
 
     deinterlace: Deinterlace = "field"
+    source_tags: Color = UNTAGGED
+    """Colour tags that override the input's own."""
     device: Device = AUTO
     jobs: int | None = None
     """How many segments, or in a batch how many files, are worked on at once. None takes a share of the machine."""

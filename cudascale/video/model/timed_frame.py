@@ -32,10 +32,10 @@ class TimedFrame[Pixels]:
     """In the stream's `time_base`, like `duration`."""
     duration: int
     """Up to the next frame."""
-    index: int
-    """The number of the input's frame that it comes from, counted in display order."""
     sample_aspect: Fraction
     captions: bytes = b""
+    index: int = 0
+    """Its number among the frames that the input shows. Only the reader counts them."""
     is_last: bool = False
     """Whether the stream ends with it."""
     is_neighbour: bool = False
@@ -52,9 +52,9 @@ class TimedFrame[Pixels]:
             pixels,
             self.pts,
             self.duration,
-            self.index,
             self.sample_aspect,
             self.captions,
+            self.index,
             self.is_last,
             self.is_neighbour,
             ready,

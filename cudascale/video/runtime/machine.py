@@ -9,8 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from cudascale.core.device import Device
+from cudascale.video.runtime.parking import ParkingLot
 
 _LONGEST_BURST_SECONDS = 0.01
+# A reader takes one space, or two while it scans.
+_PARKING_SPACES = 6
 
 
 class Machine:
@@ -23,6 +26,7 @@ class Machine:
         """The driver starts one NVDEC decoder at a time, and threads that waited inside it would spin."""
         self.spare_streams: defaultdict[Device, list[Any]] = defaultdict(list)
         """CuPy's memory pool keeps freed memory for the stream that allocated it, so streams are used again."""
+        self.parking = ParkingLot(_PARKING_SPACES)
         self._working: set[object] = set()
         self._burst_lock = threading.Lock()
         self._burst_started = 0.0
@@ -63,6 +67,7 @@ class Machine:
     def forget_other_threads(self) -> None:
         """A forked child has none of its parent's threads, so their calls and locks mean nothing there."""
         self._working.clear()
+        self.parking.abandon()
         self._burst_lock = threading.Lock()
 
 

@@ -20,6 +20,8 @@ _GPU_BYTES = 3400 * 10**6
 _SHARE_OF_FREE_GPU_MEMORY = 0.7
 # A decoder's reference pictures and the frames on their way through.
 _FRAMES_HELD = 18
+# Frames that are far apart each cost about half a GOP, which is as long as it takes to start an NVDEC decoder.
+_FRAMES_WORTH_AN_NVDEC_START = 4
 _MOST_DECODER_THREADS = 16
 _MOST_ENCODER_THREADS = 32
 
@@ -104,3 +106,10 @@ class Runtime:
                 free_bytes, _ = gpu.mem_info
             limits.append(min(_GPU_BYTES, _SHARE_OF_FREE_GPU_MEMORY * free_bytes) / calls / decoder_bytes)
         return max(int(min(limits)), 1)
+
+    def count_cursors(self, frames: float, frame_bytes: int, suits_nvdec: bool) -> int:
+        """How many single-threaded decoders to run at once for this many chosen frames."""
+        if self.device != CPU and suits_nvdec:
+            return self.count_jobs(frames / _FRAMES_WORTH_AN_NVDEC_START, frame_bytes, suits_nvdec)
+        in_memory = _HOST_BYTES / self.machine.calls / (_FRAMES_HELD * frame_bytes)
+        return max(int(min(frames, self.cores, in_memory)), 1)

@@ -17,7 +17,9 @@ _SMALLEST_SIDE = 16
 class Deinterlacer:
     """A transform that turns each interlaced frame into one progressive frame, or into one for each field."""
 
-    def __init__(self, mode: str, threads: int, notes: Notes) -> None:
+    def __init__(self, mode: str, threads: int, notes: Notes, doubles_all: bool = False) -> None:
+        """`doubles_all` gives a progressive frame twice, so that every frame has two."""
+        self._doubles_all = doubles_all
         self._mode = mode
         self._threads = threads
         self._notes = notes
@@ -44,7 +46,10 @@ class Deinterlacer:
                 continue
             if frame.pixels.interlaced_frame:
                 self._notes.add("interlaced frames were scaled as they are, which blends their fields")
-            yield frame
+            if self._doubles_all:
+                yield from _halves(frame, frame.pixels, frame.pixels)
+            else:
+                yield frame
         if waiting:
             yield from self._split(before, waiting, None)
 
@@ -57,19 +62,10 @@ class Deinterlacer:
                 self._push(before)
             self._push(frame.pixels)
         results = self._push(after if after and _shape(after) == shape else None)
-        first = frame.with_pixels(results[0])
-        half = frame.duration // 2
-        if len(results) == 1 or not half:
-            yield first
-            return
-        second = frame.with_pixels(results[1])
-        first.duration -= half
-        first.is_last = False
-        second.pts += first.duration
-        second.duration = half
-        second.captions = b""
-        yield first
-        yield second
+        if len(results) == 1:
+            yield frame.with_pixels(results[0])
+        else:
+            yield from _halves(frame, *results)
 
     def _new_graph(self, frame: av.VideoFrame) -> Graph:
         graph = Graph()
@@ -94,6 +90,19 @@ class Deinterlacer:
             while True:
                 results.append(self._graph.vpull())
         return results
+
+
+def _halves(frame: Decoded, first_pixels: av.VideoFrame, second_pixels: av.VideoFrame) -> list[Decoded]:
+    """Two frames that share the time of one. A frame of a single tick cannot be divided."""
+    first, second = frame.with_pixels(first_pixels), frame.with_pixels(second_pixels)
+    second.duration = frame.duration // 2
+    if not second.duration:
+        return [first]
+    first.duration -= second.duration
+    first.is_last = False
+    second.pts += first.duration
+    second.captions = b""
+    return [first, second]
 
 
 def _shape(frame: av.VideoFrame) -> tuple[int, int, str]:

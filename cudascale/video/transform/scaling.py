@@ -1,10 +1,11 @@
 """The scaling transform: takes decoded frames to the device, and scales each for every destination."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import av
 
+from cudascale.core.tags import UNTAGGED, Color
 from cudascale.memory import devices
 from cudascale.memory.frame import FrameView
 from cudascale.memory.pyav import FrameImporter
@@ -44,22 +45,15 @@ class EncoderFrames:
         return [frame.with_pixels(pixels, lease) for frame, pixels in zip(frames, lease.buffer.download(len(frames)))]
 
 
-class Tensors:
-    """A destination that gives a new array on the device for each frame."""
-
-    def __init__(self, framer: Framer) -> None:
-        self._framer = framer
-
-    def scale(self, frames: list[TimedFrame[FrameView]]) -> list[TimedFrame[Any]]:
-        return [frame.with_pixels(self._framer.scaler_for(frame)(frame.pixels)) for frame in frames]
-
-
 def to_device(
-    batches: Iterable[list[TimedFrame[av.VideoFrame]]], video: VideoInfo, runtime: Runtime
+    batches: Iterable[list[TimedFrame[av.VideoFrame]]],
+    video: VideoInfo,
+    runtime: Runtime,
+    source_tags: Color = UNTAGGED,
 ) -> Iterator[list[TimedFrame[FrameView]]]:
     """NVDEC's frames are used where they are, and each keeps its decoded frame as its lease."""
     runtime.use_device()
-    importer = FrameImporter(video.color, runtime.device)
+    importer = FrameImporter(video.color, runtime.device, source_tags)
     for batch in batches:
         ready = None
         if batch[0].pixels.format.name == "cuda" or batch[-1].pixels.format.name == "cuda":

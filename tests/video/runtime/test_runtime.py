@@ -34,7 +34,7 @@ def runtime(monkeypatch):
 
 
 def test_the_end_of_a_run_passes_stages_that_know_nothing_of_it(runtime):
-    segment = Segment(None, runtime.tasks, None, 0, 1 << 20)
+    segment = Segment(None, runtime.tasks, None, 1 << 20)
     pairs = (sum(pair) for pair in itertools.batched(segment.packets(), 2))
     doubled = (2 * number for batch in segment.hand_off(pairs, 100) for number in batch)
     results = itertools.chain.from_iterable(segment.hand_off(doubled))

@@ -1,0 +1,1 @@
+"""Frames as tensors: the reader, and clips from many files."""
