@@ -242,9 +242,9 @@ def test_a_change_of_codec_keeps_the_sound(tmp_path, halve, first, second, suffi
     assert "converted" in found.notes
 
 
-@pytest.mark.parametrize(("first", "second"), [("aac", "libopus"), ("libopus", "mp2")])
+@pytest.mark.parametrize(("first", "second"), [("aac", "libopus"), ("libopus", "mp2"), ("ac3", "libopus")])
 def test_a_change_of_codec_that_cannot_be_followed_is_damage(tmp_path, halve, first, second):
-    with pytest.raises(cudascale.DamagedFileError, match="cannot be used"):
+    with pytest.raises(cudascale.DamagedFileError, match="changes its codec"):
         halve(changing_codec(tmp_path, [first, second]), ".mkv")
 
 

@@ -123,6 +123,8 @@ class Audit:
             yield "it is garbled partway through, and packets are missing"
         if self._joins and self._joins.conflict:
             yield self._joins.conflict
+        for pid in self._transport.stream_types.changed() if self._transport else ():
+            yield f"the track with PID {pid} changes its codec partway, and part of it is lost"
         yield from self._flagged_packets()
         yield from self._late_tracks()
 

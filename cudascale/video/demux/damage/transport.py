@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cudascale.video.demux.damage.chunks.walk import MOST_PADDING
+from cudascale.video.demux.damage.stream_types import StreamTypes
 from cudascale.video.io.input_bytes import InputBytes
 
 _PACKET_BYTES = 188
@@ -36,6 +37,7 @@ class TransportPackets:
         self._last_positions: dict[int, int] = {}
         self._faults: list[int] = []
         self._splices: list[tuple[int, int]] = []
+        self.stream_types = StreamTypes(pids)
         self.is_joined = False
         """Whether it is pieces of one recording, such as a stream's segments, that each count from zero."""
 
@@ -89,6 +91,9 @@ class TransportPackets:
         pat_restarts = (pids == _PAT_PID) & has_payload & (headers[:, 3] & _CONTINUITY_COUNTER == 0)
         restarts = np.append(self._last_pat_restart, self._position + np.flatnonzero(pat_restarts) * self._stride)
         self._last_pat_restart = restarts[-1]
+        starts_table = has_payload & (headers[:, 1] & _PAYLOAD_UNIT_START > 0) & ~np.isin(pids, list(self._pids))
+        for packet in map(bytes, packets[:count][starts_table]):
+            self.stream_types.see(packet[5 + packet[4] :] if packet[3] & _HAS_ADAPTATION_FIELD else packet[4:])
         for pid in self._pids:
             if len(rows := np.flatnonzero((pids == pid) & has_payload)):
                 self._check_pid(pid, packets, rows, restarts)
