@@ -104,31 +104,17 @@ class Run:
     def _deliver(self, output: Output, report: Report) -> Report:
         assert self._source is not None
         video = output.plan.videos[0].source
-        settings = output.plan.videos[0].settings
         device = self._runtime.device
         expected = "nvdec" if device != CPU and video.suits_nvdec else video.software_decoder
-        report = replace(
-            report,
-            width=settings.width,
-            height=settings.height,
-            format=settings.format.name,
-            frames=output.frames,
-            decoder="+".join(sorted(self._diagnostics.decoders)) or expected,
-            device=device,
-            encoder=settings.encoder.name,
-        )
-        notes = Notes([*output.notes, *self._source.repairs(), *self._diagnostics.notes])
+        decoder = "+".join(sorted(self._diagnostics.decoders)) or expected
+        report = replace(output.describe(report), decoder=decoder, device=device)
+        notes = [*self._source.repairs(), *self._diagnostics.notes]
         if self._spec.dry_run:
-            return replace(report, status="skipped", notes=("dry run", *notes))
+            return replace(report, status="skipped", notes=("dry run", *Notes([*output.notes, *notes])))
         if not output.frames:
             raise FileError("no frame of the input can be decoded")
         output.target.commit(self._spec.overwrite)
-        damage = self._source.damage + self._diagnostics.damage()
-        if output.unusable_packets:
-            damage.append(f"{output.unusable_packets} of its sound or subtitle packets cannot be used")
-        if damage:
-            return replace(report, status="damaged", notes=(f"the input is damaged: {'; '.join(damage)}", *notes))
-        return replace(report, status="done", notes=tuple(notes))
+        return output.concluded(report, self._source.damage + self._diagnostics.damage(), notes)
 
 
 def _read_frame_times(name: str, tasks: TaskGroup) -> dict[int, list[float]]:

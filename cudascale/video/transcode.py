@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -14,6 +13,7 @@ from cudascale.video.decode.frames import decode
 from cudascale.video.decode.scheduler import StreamWork, in_order
 from cudascale.video.decode.segment import Segment
 from cudascale.video.demux.source import Source
+from cudascale.video.encode.frames import encoder_framer, encoder_pool
 from cudascale.video.encode.setup import KEYFRAME_INTERVAL
 from cudascale.video.encode.sinks import Encoded, EncoderSink, encode
 from cudascale.video.model.diagnostics import Diagnostics, Notes
@@ -21,11 +21,8 @@ from cudascale.video.model.info import VideoInfo
 from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.mux.output import Output
 from cudascale.video.mux.rendition import Rendition
-from cudascale.video.plan.video_plan import VideoPlan
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.transform.deinterlace import Deinterlacer
-from cudascale.video.transform.frame_pool import FramePool
-from cudascale.video.transform.framing import Framer
 from cudascale.video.transform.scaling import EncoderFrames, batch_size, note_changes, scale, to_device
 
 _SEGMENT_BYTES = 48 << 20
@@ -77,7 +74,7 @@ class _Ladder:
         self._runtime = runtime
         self._video = video = renditions[0].plan.source
         self._settings = [rendition.plan.settings for rendition in renditions]
-        self._framers = [_framer(rendition.plan) for rendition in renditions]
+        self._framers = [encoder_framer(rendition.plan) for rendition in renditions]
         self._luma_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._settings]
         self.batch_size = batch_size(max(video.frame_bytes, 2 * sum(self._luma_bytes)))
         self.decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime)))
@@ -94,13 +91,8 @@ class _Ladder:
         return 1 if segment.is_alone else self._jobs
 
     def destinations(self) -> list[EncoderFrames]:
-        destinations = []
-        for framer, settings in zip(self._framers, self._settings):
-            size = settings.width, settings.height
-            recycle = settings.encoder.copies_frames
-            pool = FramePool(settings.format, size, settings.color, self._runtime.device, self.batch_size, recycle)
-            destinations.append(EncoderFrames(framer, pool))
-        return destinations
+        pools = (encoder_pool(each.plan, self._runtime.device, self.batch_size) for each in self._renditions)
+        return [EncoderFrames(framer, pool) for framer, pool in zip(self._framers, pools)]
 
     def sinks(self, segment: Segment) -> list[EncoderSink]:
         """The rungs divide the threads by their sizes."""
@@ -119,21 +111,6 @@ class _Ladder:
             segments = math.inf if source.seekable else 1
         memory = sum(size * each.bytes_per_pixel for size, each in zip(self._luma_bytes, self._settings))
         return self._runtime.count_jobs(segments, self._video.frame_bytes, self._video.suits_nvdec, memory)
-
-
-def _framer(plan: VideoPlan) -> Framer:
-    asked = plan.picture.scale
-    geometry = plan.geometry
-    spec = replace(
-        asked,
-        width=geometry.width,
-        height=geometry.height,
-        fit=geometry.fit,
-        filter=geometry.filter,
-        format=plan.settings.format,
-        color=plan.settings.color._replace(peak=None),  # The scaler takes the peak from each source frame.
-    )
-    return Framer(plan.source, spec, "pad" if asked.fit == "inside" else asked.fit, geometry.sample_aspect)
 
 
 def _note_flags(

@@ -23,7 +23,8 @@ class Target:
     one that a killed process left, which it removes, from one that another run is writing.
     """
 
-    def __init__(self, name: str, source: str | None = None) -> None:
+    def __init__(self, name: str, source: str | None = None, *, has_receipt: bool = True) -> None:
+        """A result that is not the whole of `source`, rescaled, must not have a receipt for it."""
         self.name = name
         self._path = Path(os.path.realpath(name))
         self.is_stream = name == "-" or is_device_or_pipe(name) or is_device_or_pipe(self._path)
@@ -33,7 +34,7 @@ class Target:
         self._file: BinaryIO | None = None
         self._is_private = False
         # Both are taken before the input is read, so that a change during the run shows as one afterwards.
-        self._receipt = None if source is None else Receipt.for_source(source, self._path)
+        self._receipt = Receipt.for_source(source, self._path) if source and has_receipt else None
         self._source_permissions = None if source is None else Permissions.of(0 if source == "-" else source)
 
     @property
