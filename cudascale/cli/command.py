@@ -38,7 +38,7 @@ def _parse_output(text: str) -> str:
 def _parse_pair(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
-        raise ValueError(f"{quote(text)} is not KEY=VALUE, as in tune=film")
+        raise ValueError(f"{quote(text)} is not KEY=VALUE, as in tune=film or matrix=bt601")
     return key, value
 
 
@@ -82,6 +82,14 @@ def _keyword(name: str, *short: str, metavar: str | None = None, **settings: Any
 @_keyword("linear")
 @_keyword("sdr")
 @_keyword("deinterlace", metavar="MODE")
+@click.option(
+    "--source-tag",
+    "source_tags",
+    type=_parse_pair,
+    multiple=True,
+    metavar="K=V",
+    help=f"{_HELP['source_tags']} Repeatable.",
+)
 @_keyword("scale_cuda", metavar="OPTIONS")
 @_keyword("codec", metavar="NAME")
 @_keyword("crf", metavar="N", type=float)
@@ -126,7 +134,8 @@ def command(
         return checks.examine() if doctor else Exit.DONE
 
     _check_usage(inputs, output, as_json, options)
-    options["encoder_options"] = dict(options.get("encoder_options", ()))
+    for name in ("encoder_options", "source_tags"):
+        options[name] = dict(options.get(name, ()))
     device = options["device"] = Device(options.get("device", AUTO))
     if device != CPU and "dask" not in options:
         threading.Thread(target=_start_cuda, args=[device == AUTO and not quiet]).start()

@@ -83,7 +83,7 @@ class Recording:
         device = frame.device
         if device not in self._destinations:
             self._destinations[device] = EncoderFrames(self._framer, encoder_pool(self._plan, device, 1))
-        timed = TimedFrame[FrameView](frame, pts, 0, self._count, Fraction(1))
+        timed = TimedFrame[FrameView](frame, pts, 0, Fraction(1), index=self._count)
         # The kernel runs on the current stream of the picture's library, and the download must follow it there.
         with arrays.working_on(arrays.meta_of(frame.planes[0]).library, device):
             (scaled,) = self._destinations[device].scale([timed])

@@ -53,12 +53,11 @@ class Run:
                     self._refusals[target] = explain(error)
             if self._outputs and not self._spec.dry_run:
                 outputs = list(self._outputs.values())
-                decode = self._spec.decode
-                transcode(source, outputs, decode.deinterlace, decode.jobs, runtime, self._diagnostics)
+                transcode(source, outputs, self._spec.decode, runtime, self._diagnostics)
             self._is_complete = True
 
     def _open_output(self, source: Source, target: Target, spec: OutputSpec) -> Output:
-        plan = plan_output(source.info, spec, MuxerTrials(source))
+        plan = plan_output(source.info.retagged(self._spec.decode.source_tags), spec, MuxerTrials(source))
         output = Output(plan, target, source)
         # An output that counts frames needs all their times to choose its rate. Only a file can be read twice, and
         # that is slow, so it waits until the output has passed its checks.

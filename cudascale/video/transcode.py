@@ -18,6 +18,7 @@ from cudascale.video.encode.setup import KEYFRAME_INTERVAL
 from cudascale.video.encode.sinks import Encoded, EncoderSink, encode
 from cudascale.video.model.diagnostics import Diagnostics, Notes
 from cudascale.video.model.info import VideoInfo
+from cudascale.video.model.spec import DecodeSpec
 from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.mux.output import Output
 from cudascale.video.mux.rendition import Rendition
@@ -29,9 +30,10 @@ _SEGMENT_BYTES = 48 << 20
 
 
 def transcode(
-    source: Source, outputs: list[Output], mode: str, jobs: int | None, runtime: Runtime, diagnostics: Diagnostics
+    source: Source, outputs: list[Output], spec: DecodeSpec, runtime: Runtime, diagnostics: Diagnostics
 ) -> None:
-    """Demuxes `source` once, and writes all of `outputs`, which are open. `mode` is how to deinterlace."""
+    """Demuxes `source` once, and writes all of `outputs`, which are open."""
+    mode = spec.deinterlace
 
     def process(ladder: _Ladder, segment: Segment) -> Iterator[Encoded]:
         # On the segment's first thread: decode and deinterlace.
@@ -39,14 +41,15 @@ def transcode(
         decoded = decode(segment, ladder.decoders, ladder.jobs_beside(segment), diagnostics, deinterlace.wants)
         progressive = _note_flags(deinterlace(decoded), segment.video, mode, diagnostics.notes)
         # On its second: scale for every output.
-        on_device = to_device(segment.hand_off(progressive, ladder.batch_size), segment.video, runtime)
+        batches = segment.hand_off(progressive, ladder.batch_size)
+        on_device = to_device(batches, segment.video, runtime, spec.source_tags)
         scaled = scale(note_changes(on_device, segment.video, diagnostics.notes), ladder.destinations(), runtime)
         # On its third: encode for every output.
         return encode(chain.from_iterable(segment.hand_off(scaled)), ladder.sinks(segment))
 
     works = []
     for number in range(len(source.videos)):
-        ladder = _Ladder([output.renditions[number] for output in outputs], source, jobs, runtime)
+        ladder = _Ladder([output.renditions[number] for output in outputs], source, spec.jobs, runtime)
         works.append(ladder.work(partial(process, ladder)))
 
     # One thread demuxes and cuts the video into segments. This one muxes their packets among the other streams'.

@@ -15,6 +15,7 @@ from cudascale.core.geometry import FITS
 from cudascale.memory import devices
 from cudascale.video.model.keywords import CodecFamily, Deinterlace, Droppable, FileOptions
 from tests.shell import ROOT, clip_bytes, files, pictures, shape, write_clip
+from tests.video.media import clip, inspect
 
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
@@ -129,7 +130,7 @@ def test_a_mistake_gets_one_line(command, line, status, message):
 
 def test_only_flags_and_lists_may_be_repeated(command):
     names = {option.opts[-1] for option in definition.params[1:] if not option.is_flag}
-    for name in names - {"--size", "--drop", "--encoder-option"}:
+    for name in names - {"--size", "--drop", "--encoder-option", "--source-tag"}:
         status, _, (line,) = command(f"in.mp4 {name} 1 {name} 1")
         assert status == 2 and f"{name} is given 2 times" in line
     lists = "--drop audio --drop metadata --encoder-option g=5 --encoder-option bf=0"
@@ -165,3 +166,17 @@ def test_the_help_and_the_manual_name_every_option_and_choice(command):
     for name in *FILTERS, *FITS, *get_args(CodecFamily), *get_args(Deinterlace), *get_args(Droppable):
         assert name in shown and f"`{name}`" in manual
     assert {option for option in re.findall(r"--[a-z-]+\b", shown) if option not in manual} <= {"--help"}
+
+
+def test_source_tags_take_the_place_of_the_inputs_own(command):
+    clip("wrong.mp4", colorspace=1, color_range=1)
+    clip("right.mp4", colorspace=6, color_range=2)
+    options = "-s 50% --codec ffv1 --format gbrp --device cpu"
+    assert command(f"right.mp4 -o expected.mkv {options}").status == 0
+    assert command(f"wrong.mp4 -o untouched.mkv {options}").status == 0
+    assert command(f"wrong.mp4 -o found.mkv --source-tag matrix=bt601 --source-tag range=full {options}").status == 0
+    expected, untouched, found = (inspect(f"{name}.mkv").frames[0] for name in ("expected", "untouched", "found"))
+    assert found.to_ndarray().tobytes() == expected.to_ndarray().tobytes() != untouched.to_ndarray().tobytes()
+
+    assert command("wrong.mp4 -o yuv.mp4 -s 50% --source-tag matrix=bt601").status == 0
+    assert inspect("yuv.mp4").frames[0].colorspace in (5, 6)

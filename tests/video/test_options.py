@@ -30,6 +30,7 @@ GIVEN = {
     "drop": ["audio, metadata"],
     "overwrite": True,
     "deinterlace": "off",
+    "source_tags": {"matrix": "bt601"},
     "device": "cuda:1",
     "jobs": 3,
     "skip_existing": True,

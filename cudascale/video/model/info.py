@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from fractions import Fraction
 from typing import Literal, Self
@@ -215,3 +215,7 @@ class MediaInfo:
     """In seconds, if the file states it."""
     origin: Fraction = Fraction(0)
     """The time on the container's clock, in seconds, that is zero on the timeline."""
+
+    def retagged(self, tags: Color) -> Self:
+        """With `tags` in place of each video stream's own."""
+        return replace(self, videos=tuple(replace(each, color=tags.filled_from(each.color)) for each in self.videos))

@@ -98,7 +98,7 @@ class Track:
             raise InvalidValueError(f"track is {number}, but {input.name} has {len(source.videos)} video streams")
         self.input = input
         self.info: MediaInfo = source.info
-        self.video = self.info.videos[number]
+        self.video = self.info.retagged(decode.source_tags).videos[number]
         self.origin: Fraction = source.origin
         self.is_seekable = source.seekable
         self.files = OpenFiles(input, self.video, source.demuxer.options)

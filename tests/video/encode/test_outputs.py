@@ -271,7 +271,7 @@ def keyframe_times(path):
     ("codec", "settings"), [("h264", {}), ("h264", {"g": 20}), ("vp9", {"g": 20}), ("mpeg4", {"g": 20})]
 )
 def test_a_rung_that_is_made_again_has_the_same_keyframes(tmp_path, monkeypatch, codec, settings):
-    monkeypatch.setattr(transcode, "_is_cheap_join", lambda _, times: len(times) > 25)
+    monkeypatch.setattr(transcode, "_is_cheap_join", lambda times: len(times) > 25)
     noise = np.random.default_rng(0).integers(0, 256, (72, 64), np.uint8)
     scenes = [*frames(33), *(av.VideoFrame.from_ndarray(noise, "yuv420p") for _ in range(100))]
     source = clip(tmp_path / "in.mkv", scenes, options={"g": "15", "sc_threshold": "0"})
