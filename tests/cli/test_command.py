@@ -176,7 +176,7 @@ def test_source_tags_take_the_place_of_the_inputs_own(command):
     assert command(f"wrong.mp4 -o untouched.mkv {options}").status == 0
     assert command(f"wrong.mp4 -o found.mkv --source-tag matrix=bt601 --source-tag range=full {options}").status == 0
     expected, untouched, found = (inspect(f"{name}.mkv").frames[0] for name in ("expected", "untouched", "found"))
-    assert found.to_ndarray().tobytes() == expected.to_ndarray().tobytes() != untouched.to_ndarray().tobytes()
+    assert bytes(found.planes[0]) == bytes(expected.planes[0]) != bytes(untouched.planes[0])
 
     assert command("wrong.mp4 -o yuv.mp4 -s 50% --source-tag matrix=bt601").status == 0
     assert inspect("yuv.mp4").frames[0].colorspace in (5, 6)
