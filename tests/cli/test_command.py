@@ -9,6 +9,7 @@ import av
 import numpy as np
 import pytest
 
+from cudascale import Frame
 from cudascale.cli.command import command as definition
 from cudascale.core.filters import FILTERS
 from cudascale.core.geometry import FITS
@@ -175,8 +176,9 @@ def test_source_tags_take_the_place_of_the_inputs_own(command):
     assert command(f"right.mp4 -o expected.mkv {options}").status == 0
     assert command(f"wrong.mp4 -o untouched.mkv {options}").status == 0
     assert command(f"wrong.mp4 -o found.mkv --source-tag matrix=bt601 --source-tag range=full {options}").status == 0
-    expected, untouched, found = (inspect(f"{name}.mkv").frames[0] for name in ("expected", "untouched", "found"))
-    assert bytes(found.planes[0]) == bytes(expected.planes[0]) != bytes(untouched.planes[0])
+    results = (inspect(f"{name}.mkv").frames[0] for name in ("expected", "untouched", "found"))
+    expected, untouched, found = (Frame.from_av(each).planes[0][..., :3] for each in results)
+    assert np.array_equal(found, expected) and not np.array_equal(found, untouched)
 
     assert command("wrong.mp4 -o yuv.mp4 -s 50% --source-tag matrix=bt601").status == 0
     assert inspect("yuv.mp4").frames[0].colorspace in (5, 6)
