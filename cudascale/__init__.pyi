@@ -19,7 +19,11 @@ from .scaling.scaler import scale as scale
 from .scaling.tensor import TensorScaler as TensorScaler
 from .scaling.tensor import to_tensor as to_tensor
 from .video.files import scale_file as scale_file
+from .video.model.info import MediaInfo as MediaInfo
+from .video.model.info import TrackInfo as TrackInfo
+from .video.model.info import VideoInfo as VideoInfo
 from .video.model.keywords import FileOptions as FileOptions
+from .video.probing import probe as probe
 from .video.reading.batch import Batch as Batch
 from .video.reading.clips import read_clips as read_clips
 from .video.reading.options import ReadOptions as ReadOptions

@@ -12,6 +12,7 @@ from cudascale.core.errors import InvalidValueError, one_line
 from cudascale.video.formats.containers import INPUT_EXTENSIONS, extension_for
 from cudascale.video.io.receipt import Receipt
 from cudascale.video.io.target import is_device_or_pipe
+from cudascale.video.io.urls import file_name_in, is_url, name_of
 from cudascale.video.model.sizes import Size
 from cudascale.video.model.spec import FileSpec
 from cudascale.video.report import FileError, Report
@@ -27,7 +28,17 @@ class Job:
     """One input, and each (target, size) to make from it. The option `jobs` says how much work runs at once."""
 
     source: str
+    """A path, or a URL that may hold credentials."""
     outputs: tuple[tuple[str, Size | None], ...]
+
+    @property
+    def name(self) -> str:
+        """What reports and errors call the input."""
+        return name_of(self.source)
+
+    def __repr__(self) -> str:
+        """Dask logs a failed task's arguments."""
+        return f"Job({self.name!r}, {self.outputs!r})"
 
 
 class _Input(NamedTuple):
@@ -36,6 +47,10 @@ class _Input(NamedTuple):
     path: str
     subfolder: str | None = None
     """Where it lies below the folder that it was found in. None for a file that was named outright."""
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
 
 
 def plan_jobs(
@@ -94,13 +109,20 @@ class _Template:
         self.folder = os.path.dirname(_FIELD.split(text)[0])
 
     def expand(self, found: _Input, size: str | None) -> str:
-        source = PurePath("stdin.mkv" if found.path == PIPE else found.path)
+        source = _file_name(found.path)
         values = {"name": source.stem, "size": size or ""}
         # Subfolders go just above the first part of the path that holds the name.
         start = self.text.partition("{name}")[0].rfind(os.sep) + 1
         head, tail = (_FIELD.sub(lambda field: values[field[1]], t) for t in (self.text[:start], self.text[start:]))
         mirrored = found.subfolder + os.sep if found.subfolder and "{name}" in self.text else ""
         return head + mirrored + tail + (self._extension or source.suffix if self.is_folder else "")
+
+
+def _file_name(source: str) -> PurePath:
+    """What an output's name is made from."""
+    if is_url(source):
+        return PurePath(file_name_in(source))
+    return PurePath("stdin.mkv" if source == PIPE else name_of(source))
 
 
 def _search(folder: str, output_folder: str, passed_over: list[Report]) -> Iterator[_Input]:
@@ -164,14 +186,14 @@ def _without_outputs(
                 continue
             if overwrite:
                 raise InvalidValueError(
-                    f"{maker.path} would be written over {found.path}, which is an input too; choose another output"
+                    f"{maker.name} would be written over {found.name}, which is an input too; choose another output"
                 )
         elif found.subfolder is not None and (alike := next(filter(makers.get, _with_any_size(real)), None)):
             maker, _ = makers[alike]
         else:
             yield found
             continue
-        passed_over.append(Report(found.path, "", "skipped", notes=(f"its name is that of an output of {maker.path}",)))
+        passed_over.append(Report(found.name, "", "skipped", notes=(f"its name is that of an output of {maker.name}",)))
 
 
 def _without_refused(
@@ -184,7 +206,7 @@ def _without_refused(
         outputs = []
         for target, size in job.outputs:
             if cause := _why_refused(job.source, target, template, roots, spec):
-                passed_over.append(Report(job.source, target, "failed", notes=(cause,)))
+                passed_over.append(Report(job.name, target, "failed", notes=(cause,)))
             else:
                 outputs.append((target, size))
         if outputs:
@@ -238,6 +260,6 @@ def _refuse_clashes(planned: list[Job]) -> None:
             elif other is job:
                 raise InvalidValueError(f"several sizes would be written to {target}; put {{size}} in the output")
             else:
-                same_name = PurePath(other.source).stem == PurePath(job.source).stem
+                same_name = _file_name(other.source).stem == _file_name(job.source).stem
                 fix = "rename one, or give each its own command" if same_name else "put {name} in the output"
-                raise InvalidValueError(f"{other.source} and {job.source} would both be written to {target}; {fix}")
+                raise InvalidValueError(f"{other.name} and {job.name} would both be written to {target}; {fix}")

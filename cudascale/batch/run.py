@@ -10,8 +10,9 @@ from typing import Any, Unpack
 from cudascale.batch.jobs import Job, plan_jobs
 from cudascale.batch.workers import Workers, cluster_workers, local_workers
 from cudascale.core.errors import Error, InvalidTypeError
-from cudascale.video.files import PathLike, refuse_nul
+from cudascale.video.files import PathLike, refuse_nul, refuse_url
 from cudascale.video.io.target import Target
+from cudascale.video.io.urls import scrub
 from cudascale.video.model.keywords import FileOptions
 from cudascale.video.model.spec import FileSpec
 from cudascale.video.options import parse_file_options, parse_sizes
@@ -31,7 +32,7 @@ def scale_files(
     on_report: ReportCallback | None = None,
     **options: Unpack[FileOptions],
 ) -> list[Report]:
-    """Rescales files and folders to one size or several, and returns a report for each output, in input order.
+    """Rescales files, folders and URLs to one size or several, and returns a report for each output, in input order.
 
     `template` is a folder, or a name with {name} and {size} in it. `dask` is a scheduler's address or a client.
     `options` are the command's. A bad file does not stop the others: only a request that cannot start raises.
@@ -43,9 +44,10 @@ def scale_files(
         paths = [os.fsdecode(path) for path in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
         template = os.fsdecode(template)
     except TypeError as error:
-        raise InvalidTypeError(f"sources and template must be paths: {error}") from None
+        raise InvalidTypeError(f"sources and template must be paths or URLs: {error}") from None
     for path in *paths, template:
         refuse_nul("the path", path)
+    refuse_url("the output", template)
 
     planned, passed_over = plan_jobs(paths, template, sizes, spec)
     on_report = on_report or _ignore
@@ -100,12 +102,12 @@ def _reports(job: Job, future: Future[list[Report]]) -> list[Report]:
     if future.cancelled():
         cause = "the cluster gave up on it; check that the scheduler is still running"
     elif error := future.exception():
-        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {scrub(str(error))}"
     else:
         return future.result()
     for target, _ in job.outputs:
         Target(target).remove_leftover()
-    return [Report(job.source, target, "failed", notes=(cause,)) for target, _ in job.outputs]
+    return [Report(job.name, target, "failed", notes=(cause,)) for target, _ in job.outputs]
 
 
 class _Tally:

@@ -16,6 +16,7 @@ from cudascale.core.device import CPU, Device, gpu_device
 from cudascale.core.errors import Error, InvalidValueError, one_line, quote
 from cudascale.memory import devices
 from cudascale.video.files import rescale
+from cudascale.video.io.urls import is_url
 from cudascale.video.model.spec import FileSpec
 from cudascale.video.report import Progress, ProgressCallback, Report
 
@@ -123,5 +124,6 @@ def rescale_on_worker(job: Job, spec: FileSpec, folder: str) -> list[Report]:
             cancel.set()
 
     outputs = [(os.path.join(folder, target), size) for target, size in job.outputs]
-    reports = rescale(os.path.join(folder, job.source), outputs, spec, progress=watch, cancel=cancel)
-    return [replace(report, source=job.source, target=target) for report, (target, _) in zip(reports, job.outputs)]
+    source = job.source if is_url(job.source) else os.path.join(folder, job.source)
+    reports = rescale(source, outputs, spec, progress=watch, cancel=cancel)
+    return [replace(report, source=job.name, target=target) for report, (target, _) in zip(reports, job.outputs)]

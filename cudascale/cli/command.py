@@ -120,7 +120,7 @@ def command(
     inputs: tuple[str, ...], output: str | None, as_json: bool, quiet: bool, doctor: bool, warm_up: bool, **given: Any
 ) -> Exit:
     """Rescales video files and folders on an NVIDIA GPU, or on the CPU without one, and keeps everything else in
-    them. An INPUT or output named - is standard input or output."""
+    them. An INPUT may be a URL. An INPUT or output named - is standard input or output."""
     # Options left out take the library's defaults.
     options = {name: value for name, value in given.items() if value not in (None, ()) and value is not False}
     if doctor or warm_up:

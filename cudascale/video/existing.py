@@ -13,6 +13,7 @@ import numpy as np
 from cudascale.core.errors import Error
 from cudascale.video.demux.source import Source
 from cudascale.video.formats.headers import new_decoder
+from cudascale.video.io.input import Input
 from cudascale.video.io.receipt import Receipt
 from cudascale.video.model.spec import FileSpec
 from cudascale.video.reading.reader import read
@@ -34,13 +35,14 @@ _SOUND_TOLERANCE = 0.2
 _SILENCE = 1e-3
 
 
-def find_fault(source: str, result: str, spec: FileSpec) -> str | None:
+def find_fault(source: Input, result: str, spec: FileSpec) -> str | None:
     """Why `result` is not all that can be made from `source`; None if it is."""
     try:
         result_seconds, _ = _picture_span(result)
-        if source == "-" or not os.path.isfile(source):
+        if (local_file := source.local_file()) is not None and not os.path.isfile(local_file):
             return None  # A pipe can be read only once.
-        if not _may_have_changed(source, result) and _ends_with_source(source, result_seconds):
+        may_have_changed = source.path is not None and _may_have_changed(source.path, result)
+        if not may_have_changed and _ends_with_source(source, result_seconds):
             return None
         frames = _count_packets(result)
     except _UNREADABLE:
@@ -75,11 +77,11 @@ def _may_have_changed(source: str, result: str) -> bool:
     return max(status.st_mtime_ns, status.st_ctime_ns) > os.stat(result).st_mtime_ns
 
 
-def _open(name: str) -> closing[Source]:
+def _open(name: Input | str) -> closing[Source]:
     return closing(Source(name, TaskGroup()))
 
 
-def _picture_span(name: str) -> tuple[float, float]:
+def _picture_span(name: Input | str) -> tuple[float, float]:
     """Seconds from the first picture to the last, or NaN, and seconds a frame. Only the file's ends are read.
 
     The duration in the header will not do, because a file that is cut off still has it.
@@ -101,7 +103,7 @@ def _picture_span(name: str) -> tuple[float, float]:
         return math.nan, frame_seconds
 
 
-def _ends_with_source(source: str, result_seconds: float) -> bool:
+def _ends_with_source(source: Input | str, result_seconds: float) -> bool:
     try:
         seconds, frame_seconds = _picture_span(source)
     except _UNREADABLE:
@@ -113,12 +115,12 @@ def _is_shown(packet: av.Packet) -> bool:
     return packet.size > 0 and not (packet.is_discard or packet.is_corrupt)
 
 
-def _count_packets(name: str) -> int:
+def _count_packets(name: Input | str) -> int:
     with _open(name) as file:
         return sum(1 for packet in file.packets() if packet.stream_index == file.videos[0].index and _is_shown(packet))
 
 
-def _has_more_frames(source: str, count: int, deinterlace: str) -> bool:
+def _has_more_frames(source: Input, count: int, deinterlace: str) -> bool:
     """Only decoding tells, since a damaged file may have packets that give no picture. Counting them comes first."""
     with _open(source) as file:
         video = file.videos[0]

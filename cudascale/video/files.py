@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from cudascale.core.errors import InvalidTypeError, InvalidValueError, quote
+from cudascale.video.io.input import Input, SourceLike
 from cudascale.video.io.target import Target
+from cudascale.video.io.urls import is_url, name_of
 from cudascale.video.model.keywords import FileOptions
 from cudascale.video.model.sizes import Size
 from cudascale.video.model.spec import FileSpec
@@ -21,7 +23,7 @@ _PROGRESS_SECONDS = 0.05
 
 
 def rescale(
-    source: PathLike,
+    source: SourceLike,
     outputs: Sequence[tuple[PathLike, Size | None]],
     spec: FileSpec,
     *,
@@ -35,9 +37,9 @@ def rescale(
     removes the unfinished files and propagates. Calls on several threads share the machine.
     """
     started = time.perf_counter()
-    name = file_name("source", source)
-    wanted = {Target(file_name("target", target), name): size for target, size in outputs}
-    reports = {target: report for target in wanted if (report := _settle_early(name, target, list(wanted), spec))}
+    input = Input.of(source)
+    wanted = {Target(file_name("target", target), input): size for target, size in outputs}
+    reports = {target: report for target in wanted if (report := _settle_early(input, target, list(wanted), spec))}
     if remaining := {target: size for target, size in wanted.items() if target not in reports}:
         with Runtime(spec.decode.device) as runtime:
             from cudascale.video.run import Run  # PyAV loads while CUDA starts.
@@ -47,7 +49,7 @@ def rescale(
                 target: spec.output_spec(target.name, size, is_rung=is_rung, is_pipe=target.is_stream)
                 for target, size in remaining.items()
             }
-            run = Run(name, specs, spec, runtime, started)
+            run = Run(input, specs, spec, runtime, started)
             worker = runtime.tasks.start(run.work)
             while worker.is_alive() and not (runtime.tasks.error or (cancel and cancel.is_set())):
                 worker.join(_PROGRESS_SECONDS)
@@ -65,15 +67,21 @@ def file_name(role: str, path: object) -> str:
     if not name:
         raise InvalidValueError(f"{role} is '', which no file can be called")
     refuse_nul(role, name)
+    refuse_url(role, name)
     return name
 
 
 def refuse_nul(role: str, name: str) -> None:
     if "\0" in name:
-        raise InvalidValueError(f"{role} {quote(name)} holds a NUL character, which no file's name can")
+        raise InvalidValueError(f"{role} {quote(name_of(name))} holds a NUL character, which no file's name can")
 
 
-def _settle_early(source: str, target: Target, targets: list[Target], spec: FileSpec) -> Report | None:
+def refuse_url(role: str, name: str) -> None:
+    if is_url(name):
+        raise InvalidValueError(f"{role} is the URL {quote(name_of(name))}; expected the name of a local file")
+
+
+def _settle_early(source: Input, target: Target, targets: list[Target], spec: FileSpec) -> Report | None:
     """The report for an output that is skipped or refused before any work starts."""
     try:
         target.check(source)
@@ -83,15 +91,15 @@ def _settle_early(source: str, target: Target, targets: list[Target], spec: File
             target.remove_leftover()
         if target.exists and spec.skip_existing:
             _check_complete(source, target, spec)
-            return Report(source, target.name, "skipped", notes=("the output exists",))
+            return Report(source.name, target.name, "skipped", notes=("the output exists",))
         if target.exists and not spec.overwrite:
             raise FileError("the output exists; replace it with -y (--overwrite), or pass over it with --skip-existing")
     except FileError as error:
-        return Report(source, target.name, "failed", notes=(str(error),))
+        return Report(source.name, target.name, "failed", notes=(str(error),))
     return None
 
 
-def _check_complete(source: str, target: Target, spec: FileSpec) -> None:
+def _check_complete(source: Input, target: Target, spec: FileSpec) -> None:
     """Passing over a short result would say that all is well, and the input might then be deleted."""
     if target.is_up_to_date:
         return
@@ -102,7 +110,7 @@ def _check_complete(source: str, target: Target, spec: FileSpec) -> None:
 
 
 def scale_file(
-    source: PathLike,
+    source: SourceLike,
     target: PathLike,
     *,
     size: str | None = None,
@@ -111,6 +119,7 @@ def scale_file(
 ) -> Report:
     """Rescales one video file, keeping everything but its pixels. `options` are the command's.
 
+    `source` is a path, a URL, bytes or a binary file.
     Raises FileError on failure, and DamagedFileError after writing what a damaged input holds.
     """
     spec = parse_file_options(**options)

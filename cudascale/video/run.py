@@ -9,6 +9,7 @@ import av
 from cudascale.core.device import CPU
 from cudascale.core.errors import Error
 from cudascale.video.demux.source import Source
+from cudascale.video.io.input import Input
 from cudascale.video.io.target import Target
 from cudascale.video.model.diagnostics import Diagnostics, Notes
 from cudascale.video.model.spec import FileSpec, OutputSpec
@@ -28,9 +29,9 @@ class Run:
     """One input's run. `work` has a thread of its own, since a pipe can block it. The caller watches and concludes."""
 
     def __init__(
-        self, source: str, wanted: dict[Target, OutputSpec], spec: FileSpec, runtime: Runtime, started: float
+        self, source: Input, wanted: dict[Target, OutputSpec], spec: FileSpec, runtime: Runtime, started: float
     ) -> None:
-        self._name = source
+        self._input = source
         self._wanted = wanted
         self._spec = spec
         self._runtime = runtime
@@ -45,7 +46,8 @@ class Run:
     def work(self) -> None:
         runtime = self._runtime
         with runtime.machine.working():
-            self._source = source = runtime.resources.enter_context(closing(Source(self._name, runtime.tasks)))
+            source = Source(self._input, runtime.tasks, as_template=True)
+            self._source = runtime.resources.enter_context(closing(source))
             for target, spec in self._wanted.items():
                 try:
                     self._outputs[target] = self._open_output(source, target, spec)
@@ -61,9 +63,9 @@ class Run:
         output = Output(plan, target, source)
         # An output that counts frames needs all their times to choose its rate. Only a file can be read twice, and
         # that is slow, so it waits until the output has passed its checks.
-        if plan.counts_frames and source.seekable and self._name != "-":
+        if plan.counts_frames and source.seekable:
             if self._frame_times is None:
-                self._frame_times = _read_frame_times(self._name, self._runtime.tasks)
+                self._frame_times = _read_frame_times(self._input, self._runtime.tasks)
             output = Output(plan.with_frame_times(self._frame_times), target, source)
         self._runtime.resources.callback(output.abandon)
         self._runtime.use_device()  # A device that cannot be used must not leave a file behind.
@@ -90,7 +92,7 @@ class Run:
             failure = explain(error)
         elif not failure and not self._is_complete:
             failure = "cancelled"
-        report = Report(self._name, target.name, "failed")
+        report = Report(self._input.name, target.name, "failed")
         if not failure:
             try:
                 report = self._deliver(self._outputs[target], report)
@@ -116,9 +118,9 @@ class Run:
         return output.concluded(report, self._source.damage + self._diagnostics.damage(), notes)
 
 
-def _read_frame_times(name: str, tasks: TaskGroup) -> dict[int, list[float]]:
+def _read_frame_times(input: Input, tasks: TaskGroup) -> dict[int, list[float]]:
     """When each video stream's frames are shown, in seconds and in order. Nothing is decoded."""
-    with closing(Source(name, tasks)) as source:
+    with closing(Source(input, tasks)) as source:
         stamps: dict[int, set[int]] = {video.index: set() for video in source.videos}
         for packet in source.packets():
             if packet.stream_index in stamps and packet.pts is not None and not packet.is_discard:

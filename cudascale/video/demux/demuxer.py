@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 
 import av
@@ -11,30 +12,40 @@ from av.stream import Stream
 
 from cudascale.core.geometry import MAX_PIXELS
 from cudascale.video.demux.look_ahead import is_fragmented
+from cudascale.video.io.feed import LONGEST_READ, Feed
 from cudascale.video.io.handles import Handle
 from cudascale.video.io.input import Input
-from cudascale.video.io.input_bytes import PipeBytes, Tap
+from cudascale.video.io.input_bytes import PipeBytes
 from cudascale.video.report import FileError
 from cudascale.video.runtime import logs
 
+_FIRST_BOXES = b"ftyp", b"moov", b"mdat", b"free", b"wide"
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
 
 
 class Demuxer:
-    """An open container, for one thread. Given another's `options`, it opens once and gives the same packets."""
+    """An open container, for one thread. Given another's `options`, it opens once and gives the same packets.
 
-    def __init__(self, input: Input, options: Mapping[str, str] | None = None) -> None:
+    FFmpeg decodes a picture of H.264 while it opens a file, which takes longer than all the rest. In MP4 and MOV it is
+    kept from that, so such a stream lacks its pixel format and the tags in its bitstream. `as_template` lets it decode,
+    for a muxer that is to copy the stream.
+    """
+
+    def __init__(self, input: Input, options: Mapping[str, str] | None = None, *, as_template: bool = False) -> None:
         self.input = input
         self.handle = input.open()
         self.seekable = self.handle.seekable()
-        self.pipe = None if self.seekable else PipeBytes(self.handle)
+        self.pipe = None if self.seekable else PipeBytes()
         self.options = dict(options or {})
+        self._feed = Feed(self.handle, self.pipe.receive if self.pipe else None)
         self.errors: set[str] = set()
         """Findings of damage, one for each reason why `read` has ended before the input did."""
         try:
+            if options is None and self.seekable and not as_template and _is_mp4(self.handle):
+                self.options = {"codec_whitelist": _decoders_but_h264()}
             self.container = self._open()
             if options is None and self.seekable and (better := _options_for_reopening(self.container)):
-                self.options = better
+                self.options |= better
                 self.container.close()
                 self.container = self._open()
         except BaseException:
@@ -45,7 +56,7 @@ class Demuxer:
     def read(self) -> av.Packet | None:
         """The next packet of any stream, or None at the end. Raises FileError if the bytes cannot be fetched."""
         try:
-            packet = next(self._packets, None)
+            packet = self._feed.run(next, self._packets, None)
         except (av.FFmpegError, OSError) as error:
             self.errors.add(f"it cannot be read to its end ({logs.reason(error)})")
             self._packets = iter(())
@@ -56,8 +67,8 @@ class Demuxer:
     def seek(self, stream_index: int, ticks: int) -> bool:
         """Moves to the stream's last keyframe at or before `ticks`, as FFmpeg judges it. False if FFmpeg refuses."""
         try:
-            self.container.seek(ticks, stream=self.container.streams[stream_index])
-        except av.FFmpegError:
+            self._feed.run(self.container.seek, ticks, stream=self.container.streams[stream_index])
+        except (av.FFmpegError, OSError):
             return False
         self._packets = self.container.demux()
         return True
@@ -65,8 +76,8 @@ class Demuxer:
     def seek_byte(self, position: int) -> bool:
         """Moves to a position in the file, in containers such as MPEG-TS that allow it. False if FFmpeg refuses."""
         try:
-            self.container.seek(position, unsupported_byte_offset=True)
-        except av.FFmpegError:
+            self._feed.run(self.container.seek, position, unsupported_byte_offset=True)
+        except (av.FFmpegError, OSError):
             return False
         self._packets = self.container.demux()
         return True
@@ -86,15 +97,15 @@ class Demuxer:
         """Opens a file that is no use once more, to hear why."""
         if not self.seekable:
             return []
-        self.handle.seek(0)
+        self._feed.seek(0)
         with logs.capture() as log, suppress(av.FFmpegError):
-            _open_container(self.handle, {}).close()
+            _open_container(self._feed, {}).close()
         return log
 
     def _open(self) -> InputContainer:
-        self.handle.seek(0)
+        self._feed.seek(0)
         try:
-            container = _open_container(self.pipe.tap if self.pipe else self.handle, self.options)
+            container = self._feed.run(_open_container, self._feed, self.options)
         except av.FFmpegError as error:
             raise FileError(self._why_unreadable(error)) from None
         except OSError as error:
@@ -110,9 +121,21 @@ class Demuxer:
             return "the input is a playlist or script that names other files; give the video itself"
         if "moov atom" not in (reason := logs.reason(error, self.opening_log())):
             return f"the input is not a video that can be read ({reason})"
-        if start[4:8] in (b"ftyp", b"mdat", b"free", b"wide"):
+        if start[4:8] in _FIRST_BOXES:
             return "this MP4 or MOV file has no index, so it was cut off or never finished, and nothing can be read"
         return "the input is not a video, whatever its name says"
+
+
+def _is_mp4(handle: Handle) -> bool:
+    """MP4 and MOV store every time. In Matroska, FFmpeg needs a decoder to find the start and the rate."""
+    with suppress(OSError):
+        return handle.read_at(4, 4) in _FIRST_BOXES
+    return False
+
+
+@cache
+def _decoders_but_h264() -> str:
+    return ",".join(av.codecs_available - {"h264"})
 
 
 def _options_for_reopening(container: InputContainer) -> dict[str, str]:
@@ -135,7 +158,9 @@ def _index_steps_back(streams: Iterable[Stream]) -> bool:
     return any(after < before for stream in times for before, after in pairwise(stream))
 
 
-def _open_container(file: Handle | Tap, options: Mapping[str, str]) -> InputContainer:
+def _open_container(file: Feed, options: Mapping[str, str]) -> InputContainer:
     # With no protocol allowed, a playlist or a concat script can open nothing. Generated times scramble AVI.
     options = {"protocol_whitelist": "none", "fflags": "-genpts", **options}
-    return av.open(file, "r", None, {"max_pixels": str(MAX_PIXELS), "export_xmp": "1"}, options, buffer_size=1 << 18)
+    return av.open(
+        file, "r", None, {"max_pixels": str(MAX_PIXELS), "export_xmp": "1"}, options, buffer_size=LONGEST_READ
+    )

@@ -1,13 +1,13 @@
 """Finds the source's time that becomes zero. The demuxer takes it from the first stamps, which may be wrong."""
 
 from fractions import Fraction
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import av
 from av.container import InputContainer
 
 from cudascale.video.demux.clock import LOOK_AHEAD, StreamClock, VideoClock
-from cudascale.video.demux.look_ahead import LookAhead
+from cudascale.video.demux.look_ahead import LookAhead, is_fragmented
 from cudascale.video.demux.restarts import LONGEST_OVERLAP, first_shown, is_broadcast, longest_gap
 from cudascale.video.formats.packets import exact
 
@@ -28,6 +28,8 @@ def find_origin(container: InputContainer, ahead: LookAhead, is_live: bool) -> t
         clock = ahead.clocks[index]
         starts[index] += _supply_first_stamps(clock, ahead)
         others = min((start for other, start in starts.items() if other != index), default=None)
+        if _starts_in_line(clock, ahead, container, index):
+            continue
         if move := _mend_first_stamps(clock, ahead, _LIVE_STAMPS if is_live else LOOK_AHEAD, others, container):
             starts[index] += move
             mended.append(index)
@@ -39,6 +41,22 @@ def find_origin(container: InputContainer, ahead: LookAhead, is_live: bool) -> t
     if container.start_time is not None:
         firsts.append(Fraction(container.start_time, av.time_base))
     return min(firsts, default=Fraction(0)), {}
+
+
+def _starts_in_line(clock: StreamClock, ahead: LookAhead, container: InputContainer, index: int) -> bool:
+    """Whether it is plain, without reading far ahead, that a stream's first stamps are no strays."""
+    if isinstance(clock, VideoClock):
+        times = [stamp.ticks for stamp in ahead.stamps(clock, 2) if stamp.ticks is not None]
+        return len(times) == 2 and _is_usual_first_step(clock, times[1] - times[0])
+    if "mov" not in container.format.name or is_fragmented(container):
+        return False
+    shown = (entry.timestamp for entry in container.streams[index].index_entries if not entry.is_discard)
+    times = list(islice(shown, LOOK_AHEAD))
+    return len(times) >= _LIVE_STAMPS and not _count_first_strays(clock, times)
+
+
+def _is_usual_first_step(clock: VideoClock, ticks: int) -> bool:
+    return -4 * clock.step <= ticks <= 5 * clock.step
 
 
 def _supply_first_stamps(clock: StreamClock, ahead: LookAhead) -> Fraction:
@@ -90,11 +108,12 @@ def _count_first_strays(clock: StreamClock, times: list[int]) -> int:
     steps = [after - before for before, after in pairwise(times)]
     if isinstance(clock, VideoClock):
         # The second packet may be far ahead for the sake of B-frames, so the earliest of the next few is what counts.
-        leaps = [0] if not -4 * clock.step <= steps[0] <= 5 * clock.step else []
+        leaps = [] if _is_usual_first_step(clock, steps[0]) else [0]
         if abs(min(times[1:9]) - times[0]) <= 5 * clock.step:
             return 0
     else:
-        leaps = [place for place, step in enumerate(steps[:-1]) if not 0 <= step * clock.time_base <= LONGEST_OVERLAP]
+        longest = LONGEST_OVERLAP / float(clock.time_base)
+        leaps = [place for place, step in enumerate(steps[:-1]) if not 0 <= step <= longest]
     if not leaps:
         return 0
     leap = steps[leaps[0]]

@@ -5,6 +5,7 @@ import re
 import statistics
 import struct
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 from typing import Literal
@@ -18,17 +19,17 @@ from av.video.stream import VideoStream
 from cudascale.core.geometry import check_size
 from cudascale.core.hdr import unpack_hdr10
 from cudascale.core.tags import Color
-from cudascale.memory.frame import Frame
-from cudascale.memory.pyav import CODEC_TAGS
+from cudascale.memory.pyav import CODEC_TAGS, unpack
 from cudascale.video.formats.headers import NVDEC_CODECS, read_header
 from cudascale.video.formats.packets import exact
 from cudascale.video.formats.recording_date import recording_date
-from cudascale.video.model.info import Chapter, MediaInfo, TrackInfo, VideoInfo
+from cudascale.video.model.info import Chapter, CodecHeader, MediaInfo, TrackInfo, VideoInfo
 from cudascale.video.report import FileError
 
 _FINEST_NEEDED_TICK = Fraction(1, 1000)
 _FASTEST_USUAL_RATE = 240
 STAMPS_TO_MEASURE = 64
+_UNSPECIFIED = {"colorspace": 2, "color_primaries": 2, "color_trc": 2, "color_range": 0, "chroma_sample_location": 0}
 
 
 def describe_media(
@@ -99,6 +100,7 @@ def describe_video(
     check_size(first.width, first.height)
     context = stream.cctx
     codec = context.codec.canonical_name
+    header = _complete_header(context, decoder)
     side_data = {str(kind): data for kind, data in context.coded_side_data.items()}
     _refuse_dolby_vision_without_base(side_data.get("dovi_conf"))
     in_frame = {kind.name: bytes(data) for kind, data in first.side_data.items()}
@@ -109,14 +111,14 @@ def describe_video(
         in_frame.get("CONTENT_LIGHT_LEVEL") or side_data.get("content_light_level", b""),
     )
 
-    frame = Frame.from_av(first)
-    has_alpha = frame.pixel_format.has_alpha and not _has_opaque_palette(first)
-    declared = Color().tagged(**{tag: getattr(context, name) for tag, name in CODEC_TAGS.items()})
+    _, pixel_format, frame_color = unpack(first)
+    has_alpha = pixel_format.has_alpha and not _has_opaque_palette(first)
+    declared = Color().tagged(**{tag: getattr(header, name) for tag, name in CODEC_TAGS.items()})
     if codec == "mjpeg":
         declared = declared.tagged(chroma_location="center")
     # FFmpeg misplaces the chroma of an odd-sized picture when it takes it from NVDEC.
     is_odd = first.width % 2 == 1 or first.height % 2 == 1
-    is_plain_yuv = frame.pixel_format.family == "yuv" and not (has_alpha or first.interlaced_frame)
+    is_plain_yuv = pixel_format.family == "yuv" and not (has_alpha or first.interlaced_frame)
     tick = exact(stream.time_base)
     subdivision = math.ceil(tick / _FINEST_NEEDED_TICK)
 
@@ -134,10 +136,10 @@ def describe_video(
         flip=flip,
         tilt=tilt,
         field_order=_field_order(first),
-        format=frame.pixel_format,
+        format=pixel_format,
         has_alpha=has_alpha,
         # Only a stream's first frame may carry the peak.
-        color=declared.tagged(**frame.color._asdict()).tagged(peak=hdr10.peak),
+        color=declared.tagged(**frame_color._asdict()).tagged(peak=hdr10.peak),
         hdr10=hdr10,
         has_captions="A53_CC" in in_frame,
         side_data=side_data,
@@ -147,13 +149,21 @@ def describe_video(
         subdivision=subdivision,
         time_base=tick / subdivision,
         start=None if first.pts is None else first.pts * tick,
-        header=read_header(context),
+        header=header,
         is_intra_only=context.codec.intra_only,
-        can_reorder=context.codec.reorder or context.reorder_depth > 0,
+        can_reorder=context.codec.reorder or header.reorder_depth > 0,
         software_decoder=decoder.name,
         decoder_options=_decoder_options(first) if codec == "h264" else {},
         suits_nvdec=codec in NVDEC_CODECS and is_plain_yuv and not is_odd,
     )
+
+
+def _complete_header(context: av.VideoCodecContext, decoder: av.VideoCodecContext) -> CodecHeader:
+    """If the demuxer has decoded nothing, our decoder says what the demuxer's would have. The container's tags win."""
+    if context.pix_fmt:
+        return read_header(context)
+    stated = {name: tag for name, unspecified in _UNSPECIFIED.items() if (tag := getattr(context, name)) != unspecified}
+    return replace(read_header(decoder), **stated)
 
 
 def _container_crop(margins: bytes | None, width: int, height: int) -> tuple[int, int, int, int]:
@@ -177,7 +187,7 @@ def _frame_rate(stream: VideoStream, stamps: list[int], is_interlaced: bool) -> 
     # An index counts every frame of the file, and fields may come as packets of their own.
     if stated and (stream.frames or is_interlaced or len(stamps) < STAMPS_TO_MEASURE // 2):
         return stated
-    claims = [exact(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate > 0]
+    claims = [exact(rate) for rate in (stream.guessed_rate, stream.average_rate) if exact(rate) > 0]
     times = sorted(set(stamps))
     if len(stamps) >= STAMPS_TO_MEASURE:  # The last ones still lack the B-frames between them.
         del times[-STAMPS_TO_MEASURE // 4 :]

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import cached_property
 
 import av
@@ -13,9 +13,9 @@ from av.stream import Disposition, Stream
 from cudascale.core.geometry import check_size
 from cudascale.video.demux.damage.audit import Audit
 from cudascale.video.demux.demuxer import Demuxer
+from cudascale.video.demux.first_frame import FirstFrame
 from cudascale.video.demux.probe import STAMPS_TO_MEASURE, describe_media, describe_video, stated_rate
 from cudascale.video.demux.timeline import Timeline
-from cudascale.video.formats.headers import new_decoder, read_header, software_decoder_name
 from cudascale.video.formats.packets import weight
 from cudascale.video.io.input import Input
 from cudascale.video.model.info import MediaInfo, VideoInfo
@@ -24,7 +24,8 @@ from cudascale.video.runtime import logs
 from cudascale.video.runtime.machine import MACHINE
 from cudascale.video.runtime.tasks import TaskGroup
 
-_HEAD_BYTES, _BURST_BYTES = 64 << 20, 1 << 20
+_HEAD_BYTES = 64 << 20
+_BURST_BYTES = 1 << 20
 
 
 def is_cover(stream: Stream) -> bool:
@@ -45,9 +46,11 @@ def is_adts(stream: Stream) -> bool:
 class Source:
     """An open input. `videos` are the streams that have a picture. `damage` is complete once `packets` has ended."""
 
-    def __init__(self, input: Input | str, tasks: TaskGroup) -> None:
+    def __init__(self, input: Input | str, tasks: TaskGroup, *, as_template: bool = False) -> None:
+        """`as_template` is as for `Demuxer`."""
         self._tasks = tasks
-        self.demuxer = Demuxer(Input.of(input))
+        self.demuxer = Demuxer(Input.of(input), as_template=as_template)
+        self._burst_bytes = 0
         self._head: deque[av.Packet] = deque()
         self._has_skipped = False
         self.damage: list[str] = []
@@ -78,6 +81,8 @@ class Source:
         self.demuxer.close()
 
     def packets(self) -> Iterator[av.Packet]:
+        if self.seekable:
+            self._burst_bytes = _BURST_BYTES
         audit = Audit(self.demuxer, self.videos, self.origin, self._has_skipped)
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         for packet in self._timeline.packets(audit.see, audit.note_splice):
@@ -122,24 +127,25 @@ class Source:
         return self.demuxer.read()
 
     def _read_ahead(self) -> bool:
-        """Adds to `_head`, unless the input has ended. A pipe may be live, and gives one packet at a time."""
+        """Adds to `_head`, unless the input has ended. While opening, and from a pipe, it is one packet at a time."""
         held = 0
-        with MACHINE.burst() if self.seekable else nullcontext():
-            while held <= _BURST_BYTES * self.seekable and (packet := self._read()) is not None:
+        with MACHINE.burst() if self._burst_bytes else nullcontext():
+            while held <= self._burst_bytes and (packet := self._read()) is not None:
                 self._head.append(packet)
                 held += weight(packet)
         return bool(held)
 
     def _probe(self) -> list[VideoInfo]:
-        """Decodes the first frame of each video stream, keeping the packets to be read again."""
-        waiting: dict[int, av.VideoCodecContext] = {}
+        """Finds the first frame of each video stream, keeping the packets to be read again."""
+        waiting: dict[int, FirstFrame] = {}
         for stream in self.container.streams.video:
             if stream.cctx and not is_cover(stream):
                 check_size(stream.cctx.width or 1, stream.cctx.height or 1)
-                waiting[stream.index] = new_decoder(software_decoder_name(stream), read_header(stream.cctx))
+                waiting[stream.index] = FirstFrame(stream)
         firsts = {stream.index for stream in self.container.streams if is_cover(stream) or is_adts(stream)}
         audio = {stream.index for stream in self.container.streams.audio}
-        found, held = {}, 0
+        found: dict[int, tuple[av.VideoFrame, av.VideoCodecContext]] = {}
+        held = 0
         stamps: dict[int, list[tuple[int | None, int | None]]] = {index: [] for index in waiting}
         # A pipe may be live, so it is measured only if it must be.
         unmeasured = {
@@ -148,10 +154,12 @@ class Source:
             if stream.index in waiting and (not stream.frames if self.seekable else not stated_rate(stream))
         }
 
-        def decode(index: int, packet: av.Packet | None) -> None:
-            with suppress(av.FFmpegError):
-                if frames := waiting[index].decode(packet):
-                    found[index] = frames[0], waiting.pop(index)
+        def examine(index: int, packet: av.Packet | None) -> None:
+            search = waiting[index]
+            search.add(packet)
+            if search.frame is not None:
+                found[index] = search.frame, search.decoder
+                del waiting[index]
 
         def wants_more() -> bool:
             if waiting or firsts:
@@ -173,9 +181,9 @@ class Source:
                 if len(stamps[index]) == STAMPS_TO_MEASURE:
                     unmeasured.remove(index)
             if index in waiting and packet.size:
-                decode(index, packet)
+                examine(index, packet)
         for index in list(waiting):
-            decode(index, None)
+            examine(index, None)
         if not found:
             raise FileError(self._why_no_video())
         if self.seekable and held > _HEAD_BYTES:
@@ -190,7 +198,9 @@ class Source:
     def _why_no_video(self) -> str:
         streams = [stream for stream in self.container.streams.video if not is_cover(stream)]
         if not streams:
-            return "the input has no video" + ", only cover art" * bool(self.container.streams.video)
+            return (
+                "the input has no video, only cover art" if self.container.streams.video else "the input has no video"
+            )
         if not streams[0].cctx:
             return f"there is no decoder for the input's video ({streams[0].name or 'an unknown codec'})"
         if not self.seekable and "mov" in self.container.format.name:

@@ -68,16 +68,20 @@ class MemoryHandle(Handle):
 
 
 class DiskHandle(Handle):
-    """A file of the operating system's. The descriptor's position, which a forked child shares, is never used."""
+    """`size` bytes of a file on disk, from `start` on. The position that a fork shares is never used."""
 
-    def __init__(self, name: str, file: Any, status: os.stat_result, size: int, close: Callable[[], object]) -> None:
+    def __init__(
+        self, name: str, file: Any, status: os.stat_result, size: int, close: Callable[[], object], start: int = 0
+    ) -> None:
         super().__init__(name, size)
         self._file = file
         self._opened = status
         self._close = close
+        self._start = start
 
     def read_at(self, position: int, count: int) -> bytes:
-        return os.pread(self._descriptor(), count, position)
+        count = min(count, self.size - position)
+        return os.pread(self._descriptor(), count, self._start + position) if count > 0 else b""
 
     def version(self) -> object:
         return self.size, self._opened.st_mtime_ns

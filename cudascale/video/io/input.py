@@ -6,11 +6,10 @@ import stat
 from contextlib import suppress
 from typing import Protocol
 
-from cudascale.core.errors import InvalidTypeError
-from cudascale.video.io.file_objects import open_file_object
+from cudascale.core.errors import InvalidTypeError, InvalidValueError, quote
 from cudascale.video.io.handles import DiskHandle, Handle, MemoryHandle, PipeHandle
+from cudascale.video.io.urls import is_url, local_path, name_of
 from cudascale.video.report import FileError
-from cudascale.video.runtime import logs
 
 STANDARD_INPUT = "-"
 
@@ -29,7 +28,9 @@ class Input:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        """For reports and errors."""
+        """For reports and errors. It holds no credentials."""
+        self.path: str | None = None
+        """Of an input that is a file on this machine and was given by its name."""
         self._version: object = None
         self._is_spent = False
 
@@ -39,7 +40,7 @@ class Input:
         if isinstance(source, Input):
             return source
         if isinstance(source, str | os.PathLike):
-            return _Path(os.fsdecode(source))
+            return _by_name(os.fsdecode(source))
         if isinstance(source, bytes | bytearray | memoryview):
             return _Bytes(bytes(source))  # This copies only what could change under a reader.
         if isinstance(source, io.TextIOBase):
@@ -64,6 +65,10 @@ class Input:
             raise FileError("the input has changed since it was opened" if has_changed else "the input is empty")
         return handle
 
+    def local_file(self) -> str | int | None:
+        """The path or descriptor of the file on this machine that the bytes come from, for `os.stat`."""
+        return self.path
+
     def __repr__(self) -> str:
         return f"Input({self.name!r})"
 
@@ -71,22 +76,33 @@ class Input:
         raise NotImplementedError
 
 
-class _Path(Input):
-    """A file by its name, or standard input."""
+def _by_name(text: str) -> Input:
+    if not text:
+        raise InvalidValueError("source is '', which no file can be called")
+    path = local_path(text) if is_url(text) else text
+    if "\0" in (path or text):
+        raise InvalidValueError(f"source {quote(name_of(text))} holds a NUL character, which no file's name can")
+    return _Url(text) if path is None else _Path(name_of(text), path)
 
-    def __init__(self, name: str) -> None:
+
+class _Path(Input):
+    """A file on this machine, or standard input."""
+
+    def __init__(self, name: str, path: str) -> None:
         super().__init__(name)
-        self._path = name
-        if name and name != STANDARD_INPUT and not os.path.isabs(name):
+        if path != STANDARD_INPUT:
             with suppress(OSError):  # It stays the same file if the program moves to another folder.
-                self._path = os.path.join(os.getcwd(), name)
+                path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+            self.path = path
+
+    def local_file(self) -> str | int:
+        return self.path or 0
 
     def _open(self) -> Handle:
-        is_named = self._path != STANDARD_INPUT
         try:
-            file = io.FileIO(self._path if is_named else 0, closefd=is_named)
-        except (OSError, ValueError) as error:
-            raise FileError(f"the input cannot be opened: {logs.reason(error)}") from None
+            file = io.FileIO(self.local_file(), closefd=self.path is not None)
+        except OSError as error:
+            raise FileError(f"the input cannot be opened: {error.strerror}") from None
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
             return DiskHandle(self.name, file, status, status.st_size, file.close)
@@ -96,6 +112,19 @@ class _Path(Input):
         if stat.S_ISBLK(status.st_mode):
             return DiskHandle(self.name, file, status, file.seek(0, os.SEEK_END), file.close)
         return PipeHandle(self.name, file.read, file.close)
+
+
+class _Url(Input):
+    """A file that fsspec can fetch."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(name_of(url))
+        self._url = url
+
+    def _open(self) -> Handle:
+        from cudascale.video.io.remote import open_remote  # Only a URL should pay for importing it.
+
+        return open_remote(self._url, self)
 
 
 class _Bytes(Input):
@@ -114,8 +143,20 @@ class _FileObject(Input):
 
     def __init__(self, file: Readable) -> None:
         name = getattr(file, "name", None)
-        super().__init__(name if isinstance(name, str) and name else "<file object>")
+        super().__init__(name_of(name) if isinstance(name, str) and name else "<file object>")
         self._file = file
+        self._process = os.getpid()
+
+    def local_file(self) -> int | None:
+        from cudascale.video.io.file_objects import descriptor_behind
+
+        return descriptor_behind(self._file)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """An unpickled file object is this process's own."""
+        vars(self).update(state, _process=os.getpid())
 
     def _open(self) -> Handle:
-        return open_file_object(self.name, self._file)
+        from cudascale.video.io.file_objects import open_file_object  # It imports tarfile and zipfile.
+
+        return open_file_object(self.name, self._file, is_inherited=os.getpid() != self._process)

@@ -28,10 +28,9 @@ class FileBytes:
 
 
 class PipeBytes:
-    """What has come through a pipe, kept until it has been checked. The demuxer reads from `tap`."""
+    """What has come through a pipe, kept until it has been checked."""
 
-    def __init__(self, pipe: Handle) -> None:
-        self.tap = Tap(pipe, self._receive)
+    def __init__(self) -> None:
         self._kept = bytearray()
         self._check: Callable[[], int] | None = None
         self.length = 0
@@ -45,27 +44,13 @@ class PipeBytes:
         """`check` is called as bytes come, and returns the position of the first one that it still needs."""
         self._check = check
 
-    def _receive(self, data: bytes) -> None:
+    def receive(self, data: bytes) -> None:
         self._kept += data
         self.length += len(data)
         self.has_ended = not data
         if self._check:
             needed = max(self.length - self._check(), 0)
             del self._kept[: max(len(self._kept) - needed, 0)]
-
-
-class Tap:
-    """A pipe that shows a listener whatever is read from it."""
-
-    def __init__(self, pipe: Handle, listener: Callable[[bytes], None]) -> None:
-        self._pipe = pipe
-        self._listener = listener
-        self.name = pipe.name
-
-    def read(self, count: int) -> bytes:
-        data = self._pipe.read(count)
-        self._listener(data)
-        return data
 
 
 type InputBytes = FileBytes | PipeBytes

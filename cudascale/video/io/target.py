@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from cudascale.video.io.input import Input
 from cudascale.video.io.permissions import ANYONE, OWNER_ONLY, Permissions, widen
 from cudascale.video.io.receipt import Receipt, digest
 from cudascale.video.report import FileError
@@ -23,7 +24,7 @@ class Target:
     one that a killed process left, which it removes, from one that another run is writing.
     """
 
-    def __init__(self, name: str, source: str | None = None, *, has_receipt: bool = True) -> None:
+    def __init__(self, name: str, source: Input | str | None = None, *, has_receipt: bool = True) -> None:
         """A result that is not the whole of `source`, rescaled, must not have a receipt for it."""
         self.name = name
         self._path = Path(os.path.realpath(name))
@@ -34,8 +35,10 @@ class Target:
         self._file: BinaryIO | None = None
         self._is_private = False
         # Both are taken before the input is read, so that a change during the run shows as one afterwards.
-        self._receipt = Receipt.for_source(source, self._path) if source and has_receipt else None
-        self._source_permissions = None if source is None else Permissions.of(0 if source == "-" else source)
+        input = None if source is None else Input.of(source)
+        local_file = input.local_file() if input else None
+        self._receipt = Receipt.for_source(input.path, self._path) if has_receipt and input and input.path else None
+        self._source_permissions = None if local_file is None else Permissions.of(local_file)
 
     @property
     def exists(self) -> bool:
@@ -49,14 +52,16 @@ class Target:
     def is_same_as(self, other: "Target") -> bool:
         return self._path == other._path
 
-    def check(self, source: str) -> None:
+    def check(self, source: Input | str) -> None:
         if self.name == "-" and os.isatty(1):
             raise FileError("standard output is a terminal; pipe it somewhere, or name a file")
         if self.name.endswith(os.sep) or (self.name != "-" and os.path.isdir(self._path)):
             raise FileError("the output is a folder; name a file in it")
+        if (local_file := Input.of(source).local_file()) is None:
+            return
         with suppress(OSError):
             written = os.stat(1 if self.name == "-" else self._path)
-            if stat.S_ISREG(written.st_mode) and os.path.samestat(written, os.stat(0 if source == "-" else source)):
+            if stat.S_ISREG(written.st_mode) and os.path.samestat(written, os.stat(local_file)):
                 raise FileError("the output is the input itself; give it another name")
 
     def remove_leftover(self) -> None:

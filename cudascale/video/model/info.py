@@ -18,7 +18,7 @@ from cudascale.video.report import FileError
 class CodecHeader:
     """What the container tells a decoder of a video stream. The fields have their names in FFmpeg's codec context."""
 
-    extradata: bytes | None
+    extradata: bytes | None = field(repr=False)
     width: int
     height: int
     pix_fmt: str | None
@@ -113,6 +113,43 @@ class VideoInfo:
             software_decoder="rawvideo", decoder_options={}, suits_nvdec=False,
         )  # fmt: skip
 
+    def __repr__(self) -> str:
+        facts = [f"{self.codec} {self.width}x{self.height} {self.format.name}", f"{self.fps:.5g} fps"]
+        if self.sample_aspect != 1:
+            facts.append(f"sample_aspect={self.sample_aspect}")
+        for name in "rotate", "flip", "field_order":
+            if value := getattr(self, name):
+                facts.append(f"{name}={value}")
+        if tags := str(self.color):
+            facts.append(tags)
+        return f"VideoInfo(track {self.index}: {', '.join(facts)})"
+
+    @property
+    def fps(self) -> float:
+        """`rate` is the same number, exactly."""
+        return float(self.rate)
+
+    @property
+    def matrix(self) -> str | None:
+        """None where the file does not say, like the other colour tags."""
+        return self.color.name("matrix")
+
+    @property
+    def range(self) -> str | None:
+        return self.color.name("range")
+
+    @property
+    def transfer(self) -> str | None:
+        return self.color.name("transfer")
+
+    @property
+    def primaries(self) -> str | None:
+        return self.color.name("primaries")
+
+    @property
+    def chroma_location(self) -> str | None:
+        return self.color.name("chroma_location")
+
     @property
     def is_interlaced(self) -> bool:
         return self.field_order is not None
@@ -172,6 +209,16 @@ class TrackInfo:
     lists_chapters: bool = False
     """Whether it is the track in which a QuickTime file keeps its chapters."""
 
+    def __repr__(self) -> str:
+        facts = [self.label]
+        if self.sample_rate:
+            facts.append(f"{self.sample_rate} Hz, channels={self.channels}")
+        if language := self.tags.get("language"):
+            facts.append(f"language={language!r}")
+        if self.is_cover:
+            facts.append("cover art")
+        return f"TrackInfo({', '.join(facts)})"
+
     @property
     def label(self) -> str:
         """What messages call it."""
@@ -215,6 +262,11 @@ class MediaInfo:
     """In seconds, if the file states it."""
     origin: Fraction = Fraction(0)
     """The time on the container's clock, in seconds, that is zero on the timeline."""
+
+    def __repr__(self) -> str:
+        length = "unknown duration" if self.duration is None else f"{self.duration:.3f} s"
+        chapters = f", {len(self.chapters)} chapters" if self.chapters else ""
+        return f"MediaInfo({self.container!r}, {length}, videos={self.videos}, tracks={self.tracks}{chapters})"
 
     def retagged(self, tags: Color) -> Self:
         """With `tags` in place of each video stream's own."""
