@@ -34,6 +34,6 @@ from .video.report import DamagedFileError as DamagedFileError
 from .video.report import FileError as FileError
 from .video.report import Progress as Progress
 from .video.report import Report as Report
-from .video.writer import Writer as Writer
+from .video.writing.writer import Writer as Writer
 
 __version__: str

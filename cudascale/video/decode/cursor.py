@@ -9,9 +9,9 @@ import av
 from cudascale.video.decode.decoder import Decoder
 from cudascale.video.decode.display_order import DisplayOrder
 from cudascale.video.decode.frames import Decoded, shown_aspect
-from cudascale.video.demux.frame_index import FrameIndex, Location
-from cudascale.video.demux.gop import Gop
-from cudascale.video.demux.seeker import Seeker
+from cudascale.video.demux.index.frame_index import FrameIndex, Location
+from cudascale.video.demux.index.gop import Gop
+from cudascale.video.demux.index.seeker import Seeker
 from cudascale.video.formats.packets import plain_copy, usual_duration
 from cudascale.video.formats.pictures import References, has_parameter_sets
 from cudascale.video.model.info import VideoInfo

@@ -5,7 +5,7 @@ from itertools import batched, groupby
 
 from cudascale.video.decode.cursor import Cursor
 from cudascale.video.decode.frames import Decoded
-from cudascale.video.demux.frame_index import Location
+from cudascale.video.demux.index.frame_index import Location
 from cudascale.video.model.diagnostics import Diagnostics
 from cudascale.video.reading.streaming import READ_AHEAD_BYTES, SHORTEST_SEGMENT
 from cudascale.video.reading.tensors import Tensor, TensorSink

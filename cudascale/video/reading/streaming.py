@@ -11,7 +11,7 @@ from cudascale.video.decode.decoder import DecoderPool
 from cudascale.video.decode.frames import Decoded, decode
 from cudascale.video.decode.scheduler import StreamWork, in_order
 from cudascale.video.decode.segment import Segment
-from cudascale.video.demux.numbering import ShownPackets
+from cudascale.video.demux.index.numbering import ShownPackets
 from cudascale.video.model.diagnostics import Diagnostics
 from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.reading.selection import Selection

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from cudascale.core.errors import InvalidValueError
 from cudascale.video.decode.cursor import Cursor
 from cudascale.video.demux.demuxer import Demuxer
-from cudascale.video.demux.frame_index import FrameIndex
-from cudascale.video.demux.scan import Scan
-from cudascale.video.demux.seeker import Seeker
+from cudascale.video.demux.index.frame_index import FrameIndex
+from cudascale.video.demux.index.scan import Scan
+from cudascale.video.demux.index.seeker import Seeker
 from cudascale.video.demux.source import Source
 from cudascale.video.io.input import Input
 from cudascale.video.model.info import MediaInfo, VideoInfo

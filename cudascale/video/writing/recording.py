@@ -18,13 +18,13 @@ from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.mux.cutter import Item, TrackCutter
 from cudascale.video.mux.output import Output
 from cudascale.video.mux.trials import MuxerTrials
-from cudascale.video.original import Original
 from cudascale.video.plan.output_plan import plan_output
 from cudascale.video.report import Report
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.runtime.tasks import Channel
 from cudascale.video.transform.pictures import Picture
 from cudascale.video.transform.scaling import EncoderFrames
+from cudascale.video.writing.original import Original
 
 # The queue takes a whole batch of the usual kind, so that one is encoded while the caller makes the next.
 _QUEUE_BYTES = 128 << 20

@@ -23,13 +23,13 @@ from cudascale.video.io.input import SourceLike
 from cudascale.video.io.target import Target
 from cudascale.video.model.keywords import OutputOptions
 from cudascale.video.options import parse_file_options, parse_sizes
-from cudascale.video.original import OpenVideo, Original
-from cudascale.video.recording import Recording
 from cudascale.video.report import DamagedFileError, FileError, Report, Status
 from cudascale.video.run import EXPECTED_ERRORS, explain
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.runtime.tasks import Cancelled
 from cudascale.video.transform.pictures import pictures_in
+from cudascale.video.writing.original import OpenVideo, Original
+from cudascale.video.writing.recording import Recording
 
 _USUAL_RGB = UNTAGGED.tagged(transfer="bt709", primaries="bt709")
 _NO_SOURCE = "<frames>"

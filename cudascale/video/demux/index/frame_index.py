@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, suppress
 from fractions import Fraction
 from typing import NamedTuple, Protocol
 
-from cudascale.video.demux.gop import Gop
-from cudascale.video.demux.sample_table import SampleTable, Untrustworthy
-from cudascale.video.demux.scan import Scan
-from cudascale.video.demux.seeker import Seeker
+from cudascale.video.demux.index.gop import Gop
+from cudascale.video.demux.index.sample_table import SampleTable, Untrustworthy
+from cudascale.video.demux.index.scan import Scan
+from cudascale.video.demux.index.seeker import Seeker
 from cudascale.video.model.info import VideoInfo
 
 

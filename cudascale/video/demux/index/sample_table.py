@@ -8,8 +8,8 @@ from itertools import accumulate, islice, pairwise
 import av
 from av.index import IndexEntry
 
-from cudascale.video.demux.gop import Gop, PacketRecord
-from cudascale.video.demux.seeker import Seeker
+from cudascale.video.demux.index.gop import Gop, PacketRecord
+from cudascale.video.demux.index.seeker import Seeker
 from cudascale.video.demux.timeline import Timeline
 from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.packets import usual_duration

@@ -6,7 +6,7 @@ import av
 from av.stream import Discard
 
 from cudascale.video.demux.demuxer import Demuxer
-from cudascale.video.demux.gop import Gop
+from cudascale.video.demux.index.gop import Gop
 from cudascale.video.demux.restarts import is_broadcast
 from cudascale.video.formats.packets import is_usable
 from cudascale.video.model.info import VideoInfo

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from cudascale.video.demux.gop import Gop, PacketRecord
-from cudascale.video.demux.numbering import ShownPackets
+from cudascale.video.demux.index.gop import Gop, PacketRecord
+from cudascale.video.demux.index.numbering import ShownPackets
 from cudascale.video.demux.source import Source
 from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.packets import usual_duration

@@ -1,0 +1,1 @@
+"""`Writer`, which makes a video file from the caller's own pictures."""
