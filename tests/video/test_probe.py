@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import weakref
 from contextlib import closing
 from fractions import Fraction
 
@@ -99,6 +100,14 @@ def test_what_probe_tells(tmp_path):
     assert len(repr(info)) < 400 and pickle.loads(pickle.dumps(info)) == info
     with pytest.raises(dataclasses.FrozenInstanceError):
         video.width = 1
+
+
+def test_a_source_is_freed_without_the_garbage_collector(tmp_path):
+    """It holds packets, and perhaps a whole file's bytes."""
+    with closing(Source(str(clip(tmp_path / "in.mp4")), TaskGroup())) as source:
+        input = weakref.ref(source.demuxer.input)
+    del source
+    assert input() is None
 
 
 def test_an_error_names_the_input(tmp_path):

@@ -43,16 +43,42 @@ def is_adts(stream: Stream) -> bool:
     )
 
 
+class _PacketQueue:
+    """A demuxer's packets, and those that have been read ahead of their turn."""
+
+    def __init__(self, demuxer: Demuxer, tasks: TaskGroup) -> None:
+        self._demuxer = demuxer
+        self._tasks = tasks
+        self.waiting: deque[av.Packet] = deque()
+        self.burst_bytes = 0
+        """How far to read ahead. While a file is being opened, and from a pipe, it is one packet at a time."""
+
+    def __iter__(self) -> Iterator[av.Packet]:
+        while self.waiting or self._read_ahead():
+            yield self.waiting.popleft()
+
+    def read(self) -> av.Packet | None:
+        """The demuxer's next packet, which comes after all that are waiting."""
+        self._tasks.check()
+        return self._demuxer.read()
+
+    def _read_ahead(self) -> bool:
+        """False if the input has ended."""
+        held = 0
+        with MACHINE.burst() if self.burst_bytes else nullcontext():
+            while held <= self.burst_bytes and (packet := self.read()) is not None:
+                self.waiting.append(packet)
+                held += weight(packet)
+        return bool(held)
+
+
 class Source:
     """An open input. `videos` are the streams that have a picture. `damage` is complete once `packets` has ended."""
 
     def __init__(self, input: Input | str, tasks: TaskGroup, *, as_template: bool = False) -> None:
         """`as_template` is as for `Demuxer`."""
-        self._tasks = tasks
         self.demuxer = Demuxer(Input.of(input), as_template=as_template)
-        self._burst_bytes = 0
-        self._head: deque[av.Packet] = deque()
-        self._has_skipped = False
+        self._queue = _PacketQueue(self.demuxer, tasks)
         self.damage: list[str] = []
         self.held_until: dict[int, int] = {}
         """For a video stream whose last frame is held, until when. It is complete when `damage` is."""
@@ -61,7 +87,7 @@ class Source:
         self.seekable = self.demuxer.seekable
         try:
             self.videos = self._probe()
-            self._timeline = Timeline(self.container, self.videos, self._demuxed(), is_live=not self.seekable)
+            self._timeline = Timeline(self.container, self.videos, iter(self._queue), is_live=not self.seekable)
         except BaseException:
             self.close()
             raise
@@ -82,8 +108,8 @@ class Source:
 
     def packets(self) -> Iterator[av.Packet]:
         if self.seekable:
-            self._burst_bytes = _BURST_BYTES
-        audit = Audit(self.demuxer, self.videos, self.origin, self._has_skipped)
+            self._queue.burst_bytes = _BURST_BYTES
+        audit = Audit(self.demuxer, self.videos, self.origin)
         covers = {stream.index for stream in self.container.streams if is_cover(stream)}
         for packet in self._timeline.packets(audit.see, audit.note_splice):
             # Outside broadcasts a corrupt packet is the stump of a cut, and would cost the frames still in the decoder.
@@ -113,27 +139,6 @@ class Source:
         for video in self.videos:
             if end - self._timeline.seconds > 2 / video.rate:
                 self.held_until[video.index] = round(end / video.time_base)
-
-    def _demuxed(self) -> Iterator[av.Packet]:
-        while self._head or self._read_ahead():
-            yield self._head.popleft()
-
-    def _rewind(self) -> None:
-        self._head.clear()
-        self.demuxer.rewind()
-
-    def _read(self) -> av.Packet | None:
-        self._tasks.check()
-        return self.demuxer.read()
-
-    def _read_ahead(self) -> bool:
-        """Adds to `_head`, unless the input has ended. While opening, and from a pipe, it is one packet at a time."""
-        held = 0
-        with MACHINE.burst() if self._burst_bytes else nullcontext():
-            while held <= self._burst_bytes and (packet := self._read()) is not None:
-                self._head.append(packet)
-                held += weight(packet)
-        return bool(held)
 
     def _probe(self) -> list[VideoInfo]:
         """Finds the first frame of each video stream, keeping the packets to be read again."""
@@ -168,11 +173,11 @@ class Source:
             lacks_audio = self.seekable and not audio <= self.first_packets.keys()
             return (bool(unmeasured) or lacks_audio) and held <= _HEAD_BYTES // 4
 
-        while wants_more() and (packet := self._read()) is not None:
+        while wants_more() and (packet := self._queue.read()) is not None:
             index = packet.stream_index
             held += weight(packet)
             if held <= _HEAD_BYTES or not self.seekable:
-                self._head.append(packet)
+                self._queue.waiting.append(packet)
             if packet.size:
                 self.first_packets.setdefault(index, packet)
                 firsts.discard(index)
@@ -187,7 +192,8 @@ class Source:
         if not found:
             raise FileError(self._why_no_video())
         if self.seekable and held > _HEAD_BYTES:
-            self._rewind()
+            self._queue.waiting.clear()
+            self.demuxer.rewind()
         streams = self.container.streams.video
         return [
             describe_video(stream, *found[stream.index], _first_times(stamps[stream.index]))

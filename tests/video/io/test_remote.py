@@ -97,6 +97,17 @@ def test_a_few_frames_cost_few_bytes(server, noisy):
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_reader_gives_the_frames_of_the_file(server, noisy, has_ranges):
+    server.has_ranges = has_ranges
+    url = server.url("in.mp4", noisy["mp4"])
+    with cudascale.open(url, device="cpu") as video, cudascale.open(noisy["mp4"], device="cpu") as local:
+        assert np.array_equal(video[[480, 130]].data, local[[480, 130]].data)
+        assert_discreet(video)
+    if has_ranges:
+        assert server.sent < len(noisy["mp4"]) / 4
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
 def test_any_bytes_come_right_through_a_small_cache(server, monkeypatch, has_ranges):
     monkeypatch.setattr(blocks, "_MOST_BLOCKS", 3)
     server.has_ranges = has_ranges

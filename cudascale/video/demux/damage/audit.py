@@ -35,12 +35,9 @@ _FINDS_TRACKS_LATE = ("mpegts", "mpeg", "flv")
 
 
 class Audit:
-    """An account of one input. It must see every packet in file order, with its raw timestamps.
+    """An account of one input. It must see every packet in file order, with its raw timestamps."""
 
-    `has_skipped` says that the packets begin after a seek.
-    """
-
-    def __init__(self, demuxer: Demuxer, videos: list[VideoInfo], origin: Fraction, has_skipped: bool = False) -> None:
+    def __init__(self, demuxer: Demuxer, videos: list[VideoInfo], origin: Fraction) -> None:
         container, pipe = demuxer.container, demuxer.pipe
         self._container = container
         self._videos = videos
@@ -48,7 +45,6 @@ class Audit:
         self._origin = origin
         self._format = container.format.name.partition(",")[0]
         self._data: InputBytes = pipe or FileBytes(demuxer.handle)
-        self._sees_all = not has_skipped
         self._counts: Counter[int] = Counter()
         self._bytes: Counter[int] = Counter()
         self._ends: dict[int, int] = {}
@@ -83,8 +79,7 @@ class Audit:
         if (position := packet.pos) is None:
             return
         self._last_position = max(position, self._last_position)
-        if self._sees_all:
-            self._walk(position)
+        self._walk(position)
         if self._chunks:
             self._chunks.claim(position, index)
         if self._transport:
@@ -110,9 +105,7 @@ class Audit:
         end = float(max((end * exact(streams[index].time_base) for index, end in self._ends.items()), default=0))
         declared = self._declared_seconds()
         ends_early = self._ends_early(declared, end)
-        # After a seek, the whole file is walked only to tell a held last frame from a cut.
-        if self._sees_all or ends_early:
-            self._walk(self._data.length)
+        self._walk(self._data.length)
         is_whole = self._chunks is not None and self._chunks.is_whole
         walk = self._chunks or self._transport
         if (ends_early and not is_whole) or (walk and walk.is_cut) or self._lacks_last_packets():
@@ -150,10 +143,8 @@ class Audit:
         streams = self._container.streams
         if self._format in _INDEXES_EVERY_PACKET:
             tracks = [stream for stream in (*streams.video, *streams.audio) if len(stream.index_entries)]
-            if self._sees_all:
-                return any(self._counts[track.index] < len(track.index_entries) for track in tracks)
-            return any(track.index_entries[-1].pos >= self._data.length for track in tracks)
-        if self._format in _COUNTS_PACKETS and self._sees_all:
+            return any(self._counts[track.index] < len(track.index_entries) for track in tracks)
+        if self._format in _COUNTS_PACKETS:
             # Some writers put the duration in ticks there.
             declared = streams[0].frames
             is_duration = abs(self._ends.get(0, 0) - declared) <= 1 / (self._videos[0].rate * self._videos[0].tick)
@@ -165,8 +156,6 @@ class Audit:
             return f"it is garbled at byte {position:,}, and what follows is partly or wholly missing"
         if self._chunks and (position := self._chunks.unread_recording(self._last_position)) is not None:
             return f"a second file is joined on at byte {position:,}, and cannot be read"
-        if not self._sees_all:
-            return None
         if self._chunks and (lost := self._chunks.lost_packets(self._counts)):
             return f"{lost} of its packets cannot be read"
         if self._format in _INDEXES_EVERY_VIDEO_BYTE:
