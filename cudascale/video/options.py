@@ -38,7 +38,6 @@ from cudascale.video.model.spec import (
 )
 
 MAX_JOBS = 256
-_LONGEST_ENCODER_NAME = 80  # No real one comes near it, and the refusal repeats no more than this.
 _BITRATE = re.compile(r"\s*(\d{1,12}\.?\d{0,9}|\.\d{1,9})\s*([kmg]?)(?:b|bps|bit/s|b/s)?\s*", re.I)
 _BITRATE_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
 _NUMBER = r"\s*([0-9]+\.?[0-9]*)\s*"
@@ -134,7 +133,7 @@ def _parse_codec(value: object) -> str:
     if name not in CODEC_FAMILIES:
         from cudascale.video.formats.codecs import find_encoder  # Other calls load PyAV while CUDA starts.
 
-        find_encoder(name[:_LONGEST_ENCODER_NAME])
+        find_encoder(name)
     return name
 
 

@@ -10,6 +10,7 @@ from functools import cache
 import av
 from av.codec.context import Flags
 
+from cudascale.core.errors import quote
 from cudascale.core.tags import UNSPECIFIED
 from cudascale.memory.pyav import CODEC_TAGS
 from cudascale.video.formats.codecs import StreamShape
@@ -81,7 +82,7 @@ def _options(settings: EncoderSettings, threads: int) -> dict[str, str]:
     if unknown := sorted(given.keys() - names):
         near = difflib.get_close_matches(unknown[0], names, 3)
         hint = f"; did you mean {' or '.join(near)}?" if near else ""
-        raise FileError(f"{encoder.name} has no option {unknown[0]!r}{hint}")
+        raise FileError(f"{encoder.name} has no option {quote(unknown[0])}{hint}")
     options = {"g": str(KEYFRAME_INTERVAL)} if encoder.quality else {}
     options |= encoder.options | _quality(settings, names, given) | _speed(settings, names)
     if settings.codes_fields and encoder.field_flags:

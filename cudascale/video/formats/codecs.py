@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import av
 
 from cudascale.core import formats
-from cudascale.core.errors import InvalidValueError
+from cudascale.core.errors import InvalidValueError, quote
 from cudascale.core.formats import PixelFormat
 from cudascale.video.model.spec import CODEC_FAMILIES, PRESETS
 
@@ -351,7 +351,7 @@ def find_encoder(name: str) -> Encoder:
     # wrapped_avframe passes pointers between FFmpeg's own parts, and vnull writes nothing.
     if codec is None or codec.type != "video" or codec.name in ("wrapped_avframe", "vnull"):
         raise InvalidValueError(
-            f"unknown codec {name!r}; use one of {', '.join(CODEC_FAMILIES)}, or an encoder such as h264_nvenc"
+            f"unknown codec {quote(name)}; use one of {', '.join(CODEC_FAMILIES)}, or an encoder such as h264_nvenc"
         )
     if relative := _BY_CODEC.get(codec.canonical_name):
         return _like(relative, codec.name)

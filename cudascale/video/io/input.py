@@ -8,6 +8,7 @@ from typing import Protocol
 
 from cudascale.core.errors import InvalidTypeError, InvalidValueError, quote
 from cudascale.video.io.handles import DiskHandle, Handle, MemoryHandle, PipeHandle
+from cudascale.video.io.terminal import refuse_terminal_input
 from cudascale.video.io.urls import is_url, local_path, name_of
 from cudascale.video.report import FileError
 
@@ -106,9 +107,11 @@ class _Path(Input):
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
             return DiskHandle(self.name, file, status, status.st_size, file.close)
-        if file.isatty():
+        try:
+            refuse_terminal_input(file.fileno())
+        except FileError:
             file.close()
-            raise FileError("a terminal is no video; pipe one in")
+            raise
         if stat.S_ISBLK(status.st_mode):
             return DiskHandle(self.name, file, status, file.seek(0, os.SEEK_END), file.close)
         return PipeHandle(self.name, file.read, file.close)

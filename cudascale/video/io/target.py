@@ -11,6 +11,7 @@ from typing import BinaryIO
 from cudascale.video.io.input import Input
 from cudascale.video.io.permissions import ANYONE, OWNER_ONLY, Permissions, widen
 from cudascale.video.io.receipt import Receipt, digest
+from cudascale.video.io.terminal import refuse_terminal_output
 from cudascale.video.report import FileError
 
 # A lock file cannot tell whether a process on another host is alive. One that has not written for this long is not.
@@ -53,8 +54,8 @@ class Target:
         return self._path == other._path
 
     def check(self, source: Input | str) -> None:
-        if self.name == "-" and os.isatty(1):
-            raise FileError("standard output is a terminal; pipe it somewhere, or name a file")
+        if self.name == "-":
+            refuse_terminal_output()
         if self.name.endswith(os.sep) or (self.name != "-" and os.path.isdir(self._path)):
             raise FileError("the output is a folder; name a file in it")
         if (local_file := Input.of(source).local_file()) is None:
