@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Unpack
+from typing import Unpack, cast
 
 from cudascale.batch.jobs import Job, plan_jobs
 from cudascale.batch.workers import Workers, cluster_workers, local_workers
@@ -27,7 +27,7 @@ def scale_files(
     template: PathLike,
     *,
     size: str | Sequence[str] | None = None,
-    dask: Any = None,
+    dask: object = None,
     progress: ProgressCallback | None = None,
     on_report: ReportCallback | None = None,
     **options: Unpack[FileOptions],
@@ -57,10 +57,10 @@ def scale_files(
         return _run(planned, workers, progress or _ignore, on_report) + passed_over
 
 
-def _as_list(size: Any) -> list[Any]:
+def _as_list(size: str | Sequence[str] | None) -> list[str]:
     if size is None:
         return []
-    return list(size) if isinstance(size, list | tuple) else [size]
+    return list(size) if isinstance(size, list | tuple) else [cast(str, size)]  # The parser refuses other types.
 
 
 def _ignore(_: object) -> None:

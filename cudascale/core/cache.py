@@ -8,6 +8,8 @@ from typing import Protocol
 
 
 class Sized(Protocol):
+    """A value that knows how much memory it holds."""
+
     @property
     def nbytes(self) -> int: ...
 

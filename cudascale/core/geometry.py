@@ -55,7 +55,7 @@ def check_size(width: int, height: int) -> None:
     raise InvalidValueError(f"{size} is too large; the limit is {MAX_SIDE:,} a side and {MAX_PIXELS:,} pixels a frame")
 
 
-class Grid(NamedTuple):
+class SampleGrid(NamedTuple):
     """Where a component's samples sit along one axis, in pixels: sample `j` is at `factor * j + site`."""
 
     factor: int = 1
@@ -76,7 +76,7 @@ class Span(NamedTuple):
     def has_bars(self) -> bool:
         return self.extent < self.size
 
-    def axis(self, source: Grid, target: Grid, chosen: Filter, edge: str) -> tuple[int, Axis]:
+    def axis(self, source: SampleGrid, target: SampleGrid, chosen: Filter, edge: str) -> tuple[int, Axis]:
         """The first source sample that the crop touches, and the table that applies from there."""
         first = int(first_sample(self.start, source.factor))
         last = max(math.ceil((self.start + self.length - SLACK) / source.factor), first + 1)

@@ -113,6 +113,8 @@ class ArrayLibrary:
 
 
 class _CuPy(ArrayLibrary):
+    """CuPy's arrays."""
+
     def address(self, array: Array) -> int:
         return array.data.ptr
 
@@ -139,6 +141,8 @@ class _CuPy(ArrayLibrary):
 
 
 class _Torch(ArrayLibrary):
+    """torch's tensors, on the host or a GPU."""
+
     def address(self, array: Array) -> int:
         return array.data_ptr()
 
@@ -384,6 +388,8 @@ def overlap(address: int, meta: Meta, other_address: int, other: Meta) -> bool:
     """Whether two arrays on one device share a byte. No memory is read."""
 
     class Outline:
+        """An array's addresses, in a form that NumPy takes for an array of its own."""
+
         def __init__(self, at: int, of: Meta) -> None:
             typestr = f"|V{SAMPLE_BYTES[of.sample]}"
             self.__array_interface__ = {

@@ -37,6 +37,8 @@ def _tag(kind: str) -> property:
 
 
 class _Size(NamedTuple):
+    """A frame's size in pixels. `batch` is None for a single picture."""
+
     batch: int | None
     height: int
     width: int

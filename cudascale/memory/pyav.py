@@ -234,6 +234,8 @@ class FrameImporter:
 
 
 class _LastFrame(NamedTuple):
+    """The frame that was imported last, whose view serves the next one with the same signature."""
+
     signature: object
     view: FrameView
     offsets: list[int]  # from the start of each of PyAV's buffers to the plane's first row

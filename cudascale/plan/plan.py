@@ -10,7 +10,7 @@ import numpy as np
 from cudascale.core.color import SITES
 from cudascale.core.filters import FILTERS, Axis, Filter, filter_name
 from cudascale.core.formats import SAMPLE_BYTES, PixelFormat
-from cudascale.core.geometry import Grid, Placement
+from cudascale.core.geometry import Placement, SampleGrid
 from cudascale.core.tags import UNTAGGED, Color
 from cudascale.plan import steps
 from cudascale.plan.options import Conversion, ScaleSpec
@@ -27,7 +27,7 @@ class PictureInfo(NamedTuple):
     color: Color = UNTAGGED
 
 
-class Input(NamedTuple):
+class PassInput(NamedTuple):
     """Source components on one grid, filtered alike. The tables count from sample (`left`, `top`)."""
 
     components: tuple[int, ...]
@@ -44,7 +44,7 @@ class Pass(NamedTuple):
     stored at column x of row y, or the other way round in a transposed stage. Dither follows the stored position.
     """
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[PassInput, ...]
     steps: tuple[Step, ...]
     components: tuple[int, ...]
     outputs: tuple[StoreRule, ...]
@@ -160,11 +160,11 @@ def _preparing_stage(
     )
 
 
-def grids(picture: PictureInfo, component: int) -> tuple[Grid, Grid]:
+def grids(picture: PictureInfo, component: int) -> tuple[SampleGrid, SampleGrid]:
     """Where a component's samples sit across and down its picture."""
     x_factor, y_factor = picture.format.factors(component)
     x_site, y_site = SITES[picture.color.name("chroma_location") or "left"]
-    return Grid(x_factor, 0.5 + x_site * (x_factor - 1)), Grid(y_factor, 0.5 + y_site * (y_factor - 1))
+    return SampleGrid(x_factor, 0.5 + x_site * (x_factor - 1)), SampleGrid(y_factor, 0.5 + y_site * (y_factor - 1))
 
 
 class _Route(NamedTuple):
@@ -231,7 +231,7 @@ def _stage(
             across, down = grids(source, components[0])
             left, x = placement.x.axis(across, onto[0], chosen, edge)
             top, y = placement.y.axis(down, onto[1], chosen, edge)
-            inputs.append(Input(components, left, top, x, y))
+            inputs.append(PassInput(components, left, top, x, y))
         passes.append(Pass(tuple(inputs), route.steps, route.components, route.outputs))
     return Stage(source, target, tuple(passes), placement.transposed)
 

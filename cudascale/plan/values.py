@@ -43,7 +43,7 @@ class Rgb:
 Background = tuple[float, ...] | Rgb | Literal["replicate"]
 
 
-def freeze(value: Any) -> Any:
+def freeze(value: object) -> Any:
     """Lists and arrays as nested tuples of Python numbers: a value that cannot change, and that can be a key."""
     if type(value) in (int, float, str):
         return value
@@ -52,7 +52,7 @@ def freeze(value: Any) -> Any:
     return freeze(value.tolist()) if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
-def _flatten(value: Any) -> tuple[Any, ...]:
+def _flatten(value: object) -> tuple[Any, ...]:
     return tuple(chain.from_iterable(map(_flatten, value))) if isinstance(value, tuple) else (value,)
 
 

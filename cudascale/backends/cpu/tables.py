@@ -16,6 +16,8 @@ from cudascale.core.filters import Axis, Table
 
 
 class _Entry(NamedTuple):
+    """A cached table, which can tell the cache its size."""
+
     value: Any
 
     @property

@@ -13,7 +13,7 @@ from cudascale.core.formats import SAMPLE_BYTES
 from cudascale.core.integers import ceil_div
 from cudascale.memory.arrays import span
 from cudascale.plan.layout import Plane
-from cudascale.plan.plan import Input
+from cudascale.plan.plan import PassInput
 
 _MAX_BLOCKS = 2**31 - 1
 
@@ -99,7 +99,7 @@ class ParamBlock:
             record.first_block[late] = self.struct.blocks_per_item[late]
             self.struct.blocks_per_item[late] += record.blocks_x * ceil_div(one.inputs[0].y.outputs, height)
 
-    def _fill_input(self, read: Input, memory: Memory, target: Memory, record: Any, *, textured: bool) -> None:
+    def _fill_input(self, read: PassInput, memory: Memory, target: Memory, record: Any, *, textured: bool) -> None:
         source = self._plan.stage.source
         params = record.params
         params.src_width, params.src_height = read.x.size, read.y.size

@@ -53,7 +53,6 @@ Input = _struct(
 )
 Buffers = _struct("Buffers", rows=c_int, row_pitch=c_int, partial=c_int, kept=c_int, kept_size=c_int)
 
-KERNEL_PARAMS = np.dtype(CUDAScaleKernelParams)
 INPUT = np.dtype(Input)
 
 

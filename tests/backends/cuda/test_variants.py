@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cudascale import Frame, Scaler, TensorScaler
-from cudascale.backends.cuda.params import KERNEL_PARAMS, sized_structs
+from cudascale.backends.cuda.params import CUDAScaleKernelParams, sized_structs
 from cudascale.backends.cuda.select import tiling
 from cudascale.backends.cuda.select.launch_plan import LaunchPlan
 from cudascale.backends.cuda.select.variant import pack_variant
@@ -101,11 +101,11 @@ def test_a_pass_with_a_third_input_is_refused():
 
 
 def test_the_parameter_block_is_laid_out_as_ffmpegs():
-    offsets = {name: field[1] for name, field in KERNEL_PARAMS.fields.items()}
+    offsets = {name: field[1] for name, field in np.dtype(CUDAScaleKernelParams).fields.items()}
     ints = "dst_width dst_height dst_pitch src_left src_top src_width src_height param mpeg_range src_depth"
     expected = dict(zip([*ints.split(), "src_storage_max"], range(64, 108, 4), strict=True))
     assert offsets == {"src_tex": 0, "dst": 32, **expected, "weights": 112, "offsets": 120, "filter_size": 128}
-    assert KERNEL_PARAMS.itemsize == 136
+    assert ctypes.sizeof(CUDAScaleKernelParams) == 136
 
 
 def test_every_launch_fits_the_4_kb_of_a_kernels_arguments():

@@ -26,6 +26,8 @@ FLOATS, QUAD, WORDS = ir.VectorType(F32, LANES), ir.VectorType(F32, 4 * LANES), 
 
 
 class Floats(types.Type):
+    """Numba's type for an LLVM vector of this many float32 lanes."""
+
     def __init__(self, lanes: int) -> None:
         self.lanes = lanes
         super().__init__(f"float32x{lanes}")
@@ -100,7 +102,9 @@ def join(b: Builder, parts: Sequence[ir.Value]) -> ir.Value:
 
 def pick(b: Builder, parts: list[ir.Value], order: Iterable[int]) -> ir.Value:
     """These lanes of up to four vectors end to end."""
-    whole = join(b, parts + parts[:1] * (len(parts) == 3))
+    if len(parts) == 3:  # Vectors are joined in equal halves, so one is repeated.
+        parts = [*parts, parts[0]]
+    whole = join(b, parts)
     return shuffle(b, whole, whole, order)
 
 

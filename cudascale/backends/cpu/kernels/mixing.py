@@ -11,7 +11,7 @@ from cudascale.backends.cpu.jit import vectors
 from cudascale.backends.cpu.jit.compiling import kernel
 from cudascale.backends.cpu.jit.vectors import F32, FLOATS, I64, VECTOR_BYTES, Builder, at, operation, read
 from cudascale.backends.cpu.kernels.driver import Code
-from cudascale.plan.plan import Input
+from cudascale.plan.plan import PassInput
 from cudascale.plan.steps import SLOTS, Affine, Snap, Step
 
 _FINEST = 1.5 * 2**4  # the magic, for a peak of 1, of the finest grid that still hides a filter's error
@@ -25,7 +25,7 @@ class Mix(NamedTuple):
     steps: tuple[Step, ...]
 
 
-def plan_mix(inputs: Sequence[Input], steps: Sequence[Step], peak: int) -> Mix | None:
+def plan_mix(inputs: Sequence[PassInput], steps: Sequence[Step], peak: int) -> Mix | None:
     match inputs, steps:
         case [source], [Affine(matrix)]:
             magic = 0.0

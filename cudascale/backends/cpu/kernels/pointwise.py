@@ -76,9 +76,6 @@ def _read_bias(b: Builder, bias: ir.Value, pitch: ir.Value, y: ir.Value, index: 
     return read(b, at(b, row, b.and_(index, I64(LANES - 1)), VECTOR_BYTES), vectors.QUAD)
 
 
-_load_bias = operation(vectors.quad)(_read_bias)
-
-
 @operation()
 def finish(b: Builder, sums: ir.Value, magic: ir.Value, gain: ir.Value, *bias: ir.Value) -> ir.Value:
     """The first steps on a quad: it snaps if there is a `magic`, then applies `gain` and the bias if there is one."""

@@ -16,7 +16,7 @@ from cudascale.backends.cpu.lower.arithmetic import Arithmetic, Fill
 from cudascale.backends.cpu.lower.surfaces import Surface, moved
 from cudascale.core.integers import ceil_div
 from cudascale.plan.layout import Plane
-from cudascale.plan.plan import Input, Pass
+from cudascale.plan.plan import Pass, PassInput
 from cudascale.plan.steps import SLOTS, Affine, Snap
 
 
@@ -127,7 +127,7 @@ def filter_region(one: Pass, box: Box, source: Surface, target: Surface, columns
     return Filtered(region, scratch_end=columns, is_mixed=mix is not None and not in_rows)
 
 
-def _suits_direct_store(read: Input, components: Sequence[int], box: Box, target: Surface) -> bool:
+def _suits_direct_store(read: PassInput, components: Sequence[int], box: Box, target: Surface) -> bool:
     """Whether the one component that is filtered becomes one integer plane."""
     return (
         len(components) == 1

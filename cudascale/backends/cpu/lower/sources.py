@@ -16,30 +16,30 @@ from cudascale.backends.cpu.lower.surfaces import NO_RING, Fold, Surface, moved
 from cudascale.core.filters import Table
 from cudascale.core.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.plan.layout import Plane, Samples
-from cudascale.plan.plan import Input
+from cudascale.plan.plan import PassInput
 
 # Adds the instruction that filters across, given `is_shared`, `is_long` and the settings.
 AddAcross = Callable[..., None]
 
 
-def down_table(read: Input, source: Surface) -> Table:
+def down_table(read: PassInput, source: Surface) -> Table:
     """Pairs of rows share their loads, except where the zero weights that this adds could spread a NaN."""
     table = tables.table(read.y)
     return table if source.may_hold_nan or table.weights.shape[1] == 1 else tables.grouped(read.y, 2)
 
 
-def is_regular(read: Input) -> bool:
+def is_regular(read: PassInput) -> bool:
     """Whether it keeps or halves its width, with up to two taps each way."""
     is_aligned = tables.is_unchanged(read.x) or tables.halving(read.x) is not None
     return is_aligned and tables.table(read.y).weights.shape[1] <= 2
 
 
-def suits_rows(read: Input, source: Surface) -> bool:
+def suits_rows(read: PassInput, source: Surface) -> bool:
     """Whether `filter_row` can read this input."""
     return is_regular(read) and all(map(source.is_compact, read.components))
 
 
-def row_fills(tile: Code, read: Input, source: Surface) -> dict[int, Fill]:
+def row_fills(tile: Code, read: PassInput, source: Surface) -> dict[int, Fill]:
     fills: dict[int, Fill] = {}
     shares = tables.halving(read.x)
     for component in read.components:
@@ -56,7 +56,7 @@ def row_fills(tile: Code, read: Input, source: Surface) -> dict[int, Fill]:
 
 
 def strip_fills(
-    strip: Code, add: AddAcross, read: Input, source: Surface, mix: Mix | None, columns: int
+    strip: Code, add: AddAcross, read: PassInput, source: Surface, mix: Mix | None, columns: int
 ) -> tuple[dict[int, Fill], int]:
     """Also returns where in scratch the transposed strip ends, given that it starts at `columns`."""
     taps = tables.table(read.x).weights.shape[1]
@@ -81,7 +81,7 @@ def strip_fills(
     return {slot: partial(across, columns=start) for slot, start in zip(slots, strips)}, columns
 
 
-def _planes(read: Input, source: Surface) -> Iterator[tuple[Plane, Fold | None]]:
+def _planes(read: PassInput, source: Surface) -> Iterator[tuple[Plane, Fold | None]]:
     """The planes that hold an input, with the components themselves as their members."""
     stored = [component for component in read.components if not source.is_folded(component)]
     for plane in source.planes(stored):
@@ -90,7 +90,7 @@ def _planes(read: Input, source: Surface) -> Iterator[tuple[Plane, Fold | None]]
 
 
 def _add_filter_down(
-    strip: Code, read: Input, plane: Plane, fold: Fold | None, source: Surface, is_picked: bool, columns: int
+    strip: Code, read: PassInput, plane: Plane, fold: Fold | None, source: Surface, is_picked: bool, columns: int
 ) -> None:
     picture = moved(plane.samples, read.left)
     width = read.x.size
@@ -129,7 +129,7 @@ def _block(samples: int, rows: int) -> int:
 
 
 def _downwards(
-    read: Input, picture: Samples, pixel_format: PixelFormat, ring: int, down: Table
+    read: PassInput, picture: Samples, pixel_format: PixelFormat, ring: int, down: Table
 ) -> dict[str, int | np.ndarray]:
     """The settings that say which rows an output row is made from."""
     return {

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cudascale.plan.plan import Input, Pass, Plan, Stage
+from cudascale.plan.plan import Pass, PassInput, Plan, Stage
 from cudascale.plan.steps import SLOTS, Affine, Step
 
 _MOST_INPUTS = 2
 
 
-class Feed(NamedTuple):
+class KernelFeed(NamedTuple):
     """How the pixels that an input filters are made: from these source components, which share its grid.
 
     `side` has any others, which the kernel interpolates linearly: `Stage.is_fusable` promises that this is what their
@@ -19,15 +19,15 @@ class Feed(NamedTuple):
     """
 
     components: tuple[int, ...]
-    side: Input | None = None
+    side: PassInput | None = None
     before: tuple[Step, ...] = ()
 
 
-def fuse(plan: Plan) -> tuple[Stage, list[list[Feed]]]:
+def fuse(plan: Plan) -> tuple[Stage, list[list[KernelFeed]]]:
     """The one stage to launch for one of `Plan.fused_groups`, and a feed for each input of each of its passes."""
     match plan.stages:
         case [stage]:
-            feeds = [[Feed(read.components) for read in one.inputs] for one in stage.passes]
+            feeds = [[KernelFeed(read.components) for read in one.inputs] for one in stage.passes]
         case [first, second] if first.is_fusable:
             feeds = [[_feed(first, read) for read in one.inputs] for one in second.passes]
             stage = second._replace(source=first.source)
@@ -39,7 +39,7 @@ def fuse(plan: Plan) -> tuple[Stage, list[list[Feed]]]:
     return stage, feeds
 
 
-def _feed(first: Stage, read: Input) -> Feed:
+def _feed(first: Stage, read: PassInput) -> KernelFeed:
     makers = [maker for maker in first.passes if set(maker.components) & set(read.components)]
     grid = first.target.format.factors(read.components[0])
     components: set[int] = set()
@@ -53,7 +53,7 @@ def _feed(first: Stage, read: Input) -> Feed:
             else:
                 raise NotImplementedError("a kernel interpolates only one input of a fused stage")
     before = tuple(step for maker in makers for step in _in_place(maker, len(makers) > 1))
-    return Feed(tuple(sorted(components)), side, before)
+    return KernelFeed(tuple(sorted(components)), side, before)
 
 
 def _in_place(maker: Pass, shares_the_pixel: bool) -> Iterator[Step]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cudascale.backends.cuda.select import tiling
 from cudascale.backends.cuda.select.bands import Role
-from cudascale.backends.cuda.select.fusion import Feed, fuse
+from cudascale.backends.cuda.select.fusion import KernelFeed, fuse
 from cudascale.backends.cuda.select.tiling import Footprint, InputShape, Limits, PassShape, PassTiling, Tiling
 from cudascale.backends.cuda.select.variant import (
     StepData,
@@ -22,7 +22,7 @@ from cudascale.backends.cuda.select.variant import (
 from cudascale.backends.cuda.tables import AxisTables, axis_tables
 from cudascale.core.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.plan.layout import Layout, Plane, group_planes
-from cudascale.plan.plan import Input, Pass, Plan
+from cudascale.plan.plan import Pass, PassInput, Plan
 from cudascale.plan.steps import Snap
 
 
@@ -42,7 +42,7 @@ class Memory(NamedTuple):
 class FilteredInput(NamedTuple):
     """An input of a pass with its memory and tables, from which one `Input` struct is filled."""
 
-    read: Input
+    read: PassInput
     memory: Memory
     x: AxisTables
     y: AxisTables
@@ -53,7 +53,7 @@ class FilteredInput(NamedTuple):
 class SideInput(NamedTuple):
     """Components on another grid, usually chroma, which the kernel interpolates as it reads each source pixel."""
 
-    read: Input
+    read: PassInput
     memory: Memory
 
 
@@ -100,7 +100,7 @@ class LaunchPlan:
         self.tiling = self._choose_tiling(None)
         self.variant, self.type_indices = self._choose_variant()
 
-    def table_for(self, read: Input, vertical: int) -> AxisTables:
+    def table_for(self, read: PassInput, vertical: int) -> AxisTables:
         role = Role(vertical=bool(vertical), along_rows=vertical == self.stage.transposed, terms=self.terms)
         return axis_tables(read.y if vertical else read.x, role, self.device)
 
@@ -121,7 +121,7 @@ class LaunchPlan:
         )
 
     def _route(
-        self, one: Pass, feeds: Sequence[Feed], memories: Sequence[Memory], source: Layout, target: Layout
+        self, one: Pass, feeds: Sequence[KernelFeed], memories: Sequence[Memory], source: Layout, target: Layout
     ) -> Route:
         step_data = StepData([], [])
         sources = []

@@ -14,7 +14,7 @@ from cudascale.core.color import Power
 from cudascale.core.formats import SAMPLE_BYTES, PixelFormat
 from cudascale.plan import steps
 from cudascale.plan.layout import Plane
-from cudascale.plan.plan import Input
+from cudascale.plan.plan import PassInput
 from cudascale.plan.steps import Affine, Curve, Gain, Premultiply, Snap, Step, Unpremultiply
 
 CUBIC_SHIFT = 19  # The GPU's look-up tables have a cubic for each value of a float's top 4 mantissa bits.
@@ -111,7 +111,7 @@ def components_type(planes: Sequence[Plane], channel_count: int, slots: Sequence
     return f"Components<{len(slots)}, {len(planes)}, {channel_count}, {lists}>"
 
 
-def interpolated_type(side: Input, planes: Sequence[Plane], channel_count: int) -> str:
+def interpolated_type(side: PassInput, planes: Sequence[Plane], channel_count: int) -> str:
     """An `Interpolated` type of pixels.cuh."""
     eighths = (round(8 * number) for axis in (side.x, side.y) for number in (axis.start, axis.ratio))
     return f"Interpolated<{components_type(planes, channel_count, side.components)}, {', '.join(map(str, eighths))}>"
