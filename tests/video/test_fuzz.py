@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -45,8 +46,21 @@ def spoil(data, dice):
     return data[: dice.randrange(len(data))] if dice.random() < 0.3 else data
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CUDASCALE_FUZZ_FILES", "24"))))
-def test_a_spoiled_file_gives_a_report(tmp_path, originals, seed):
+def test_a_spoiled_file_gives_a_report(tmp_path, originals):
+    count = int(os.environ.get("CUDASCALE_FUZZ_FILES", "24"))
+    statuses = Counter(status_of_spoiled(folder_for(tmp_path, seed), originals, seed) for seed in range(count))
+    assert statuses["done"] + statuses["damaged"] >= count / 2
+    assert statuses["damaged"] + statuses["failed"] >= count / 4
+
+
+def folder_for(tmp_path, seed):
+    print(f"seed {seed}")  # A failure shows the last.
+    folder = tmp_path / str(seed)
+    folder.mkdir()
+    return folder
+
+
+def status_of_spoiled(tmp_path, originals, seed):
     dice, original = random.Random(seed), originals[seed % len(originals)]
     (source := tmp_path / original.name).write_bytes(spoil(original.read_bytes(), dice))
     target, hung = tmp_path / f"out{dice.choice(SUFFIXES)}", threading.Event()
@@ -65,6 +79,7 @@ def test_a_spoiled_file_gives_a_report(tmp_path, originals, seed):
     assert report.status == "done" or report.notes
     with suppress(cudascale.Error):
         list(cudascale.read(source, width=8, height=8, device="cpu", start=dice.choice([None, 0.5]), jobs=2))
+    return report.status
 
 
 VALUES = {
@@ -91,12 +106,18 @@ VALUES = {
 }
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CUDASCALE_FUZZ_OPTIONS", "24"))))
-def test_any_mix_of_options_works_or_gets_a_message(tmp_path, originals, monkeypatch, seed):
-    monkeypatch.chdir(tmp_path)
+def test_any_mix_of_options_works_or_gets_a_message(tmp_path, originals):
+    count = int(os.environ.get("CUDASCALE_FUZZ_OPTIONS", "24"))
+    accepted = sum(is_accepted(folder_for(tmp_path, seed), originals[6], seed) for seed in range(count))
+    assert count / 4 <= accepted <= count * 7 / 8
+
+
+def is_accepted(folder, source, seed):
     dice = random.Random(seed)
     options = {name: dice.choice(VALUES[name]) for name in dice.sample(sorted(VALUES), dice.randint(1, 4))}
     try:
-        assert cudascale.scale_file(originals[6], "out.mkv", device="cpu", **options).frames == 5
+        assert cudascale.scale_file(source, folder / "out.mkv", device="cpu", **options).frames == 5
     except cudascale.Error as error:
-        assert "\n" not in str(error) and not os.listdir()
+        assert "\n" not in str(error) and not os.listdir(folder)
+        return False
+    return True

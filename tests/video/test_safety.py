@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from fractions import Fraction
 
 import av
 import pytest
@@ -41,7 +42,7 @@ def test_ffmpegs_log_is_off_while_nvdec_works(tmp_path, device):
     """With it on, a frame that is freed while another is allocated deadlocks the process."""
     source, levels = clip(tmp_path / "in.ts", frames(60)), set()
     scale(source, tmp_path / "a.mp4", device=device, encoder_options={"tune": "film"})
-    scale(clip(tmp_path / "in.mp4"), tmp_path / "b.mp4", progress=lambda _: levels.add(logs.is_on()))
+    scale(clip(tmp_path / "in.mp4"), tmp_path / "b.mp4", device=device, progress=lambda _: levels.add(logs.is_on()))
     assert levels == {False}
     entered, lock = threading.Event(), logs.silence_for(test_ffmpegs_log_is_off_while_nvdec_works)
 
@@ -166,12 +167,25 @@ def test_encoder_settings_reach_the_encoder(tmp_path, source):
     assert scale(source, tmp_path / "out.avi", codec="mpeg4").frames == 6
 
 
+def pyav_can_open(encoder):
+    context = av.CodecContext.create(encoder, "w")
+    context.width, context.height, context.pix_fmt, context.time_base = 320, 240, "yuv420p", Fraction(1, 30)
+    try:
+        context.open()
+    except av.FFmpegError:
+        return False
+    return True
+
+
 @pytest.mark.parametrize("codec", ["h264_nvenc", "hevc_nvenc", "av1_nvenc"])
 def test_nvenc_works_or_says_why_not(tmp_path, source, codec, device):
-    try:
-        assert scale(source, tmp_path / "out.mp4", size="240p", codec=codec, device=device).encoder == codec
-    except FileError as error:
-        assert "needs a GPU with an NVENC engine" in str(error) and names(tmp_path) == ["in.mp4"]
+    options = {"size": "240p", "codec": codec, "device": device}
+    if pyav_can_open(codec):
+        assert scale(source, tmp_path / "out.mp4", **options).encoder == codec
+    else:
+        with pytest.raises(FileError, match="needs a GPU with an NVENC engine"):
+            scale(source, tmp_path / "out.mp4", **options)
+        assert names(tmp_path) == ["in.mp4"]
 
 
 def test_a_full_disk_keeps_the_earlier_output(tmp_path, source):
