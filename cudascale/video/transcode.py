@@ -80,7 +80,7 @@ class _Ladder:
         self._framers = [encoder_framer(rendition.plan) for rendition in renditions]
         self._luma_bytes = [each.width * each.height * each.format.dtype.itemsize for each in self._settings]
         self.batch_size = batch_size(max(video.frame_bytes, 2 * sum(self._luma_bytes)))
-        self.decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime)))
+        self.decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime, source)))
         can_join = all(rendition.plan.can_join for rendition in renditions)
         self._jobs = (jobs or self._usual_jobs(source)) if can_join else 1
         # A cut is a keyframe, so a ladder's rungs are cut in the same places however many jobs make them.

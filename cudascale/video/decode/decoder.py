@@ -9,6 +9,7 @@ from av.codec.context import ThreadType
 
 from cudascale.core.device import Device
 from cudascale.memory.pyav import cuda_hwaccel
+from cudascale.video.demux.source import Source
 from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.headers import new_decoder
 from cudascale.video.formats.packets import weight
@@ -21,8 +22,12 @@ _LONGEST_DELAY = 64  # in packets, between one that goes in and its frame: threa
 _MOST_HISTORY_BYTES = 128 << 20
 # These skip what they cannot decode without a word, unless they are told to stop at it.
 _HIDE_ERRORS = ("hevc",)
-# Packets that change nothing: HEVC's holds no unit, and VP9's shows a reference picture again.
-_IDLE_PACKETS = {"hevc": b"\0", "vp9": b"\x88"}
+# Packets that change nothing: H.264's and HEVC's hold no unit, and VP9's shows a reference picture again.
+_IDLE_PACKETS = {"h264": b"\0", "hevc": b"\0", "vp9": b"\x88"}
+# In these, the final call stops at the first error among the frame threads, drops the rest, and often raises nothing.
+_LOSE_LAST_FRAMES = ("hevc", "vp9")
+# What turns frame threads off in decoders that have threads of their own.
+_ONE_FRAME_AT_A_TIME = {"libdav1d": {"max_frame_delay": "1"}}
 _IDLE_PTS = 2**62
 
 
@@ -89,8 +94,10 @@ class Decoder:
     proves not to suit, and the latest packets are then decoded again.
     """
 
-    def __init__(self, video: VideoInfo, runtime: Runtime, threads: int) -> None:
+    def __init__(self, video: VideoInfo, runtime: Runtime, threads: int, may_be_live: bool = False) -> None:
         self._video = video
+        self._may_be_live = may_be_live
+        self._has_fields = video.is_interlaced
         self._nvdec_start = runtime.machine.nvdec_start
         self._threads = threads
         self._silence: AbstractContextManager[object] = nullcontext()
@@ -130,7 +137,23 @@ class Decoder:
                 has_failed = self._is_beyond_nvdec(decoded, packet, history)
             if has_failed:
                 frames = self._give_way(history, is_at_end=packet is None)
+        yield from self._deliver(frames)
+
+    def catch_up(self) -> Iterator[av.VideoFrame]:
+        """The frames that are inside only because each frame thread waits for a packet. Decoding can go on after it."""
+        if self._has_fields:  # An idle packet between the two fields of an H.264 frame would upset its references.
+            return
+        errors = self.errors
+        frames = self._push_through()
+        if self._is_strict and self._history and self._history.is_complete and self.errors > errors:
+            yield from self._deliver(self._give_way(self._history, is_at_end=False))
+            frames = self._push_through()
+        yield from self._deliver(frames)
+
+    def _deliver(self, frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+        history = self._history
         for frame in frames:
+            self._has_fields |= frame.interlaced_frame
             if history and self._may_give_way:
                 history.note_delivered(frame)
             elif history and history.is_repeat(frame):
@@ -185,13 +208,13 @@ class Decoder:
     def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         if packet is not None:
             return self._send(packet)
-        frames = [frame for each in [*self._idle_packets(), None] for frame in self._send(each)]
-        return [frame for frame in frames if frame.pts != _IDLE_PTS]
+        frames = self._push_through() if self.name in _LOSE_LAST_FRAMES else []
+        return frames + self._send(None)
 
     def _send(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         try:
             with self._silence:
-                return self.context.decode(packet)
+                return [frame for frame in self.context.decode(packet) if frame.pts != _IDLE_PTS]
         except MemoryError:
             if self.name != "nvdec" or self._has_delivered:
                 raise
@@ -202,16 +225,18 @@ class Decoder:
         self.errors += 1
         return []
 
-    def _idle_packets(self) -> list[av.Packet]:
-        """Enough to push the last real ones through the frame threads, one call for each.
-
-        The final call would stop at the first error among them, drop the later frames, and often raise nothing.
-        """
+    def _push_through(self) -> list[av.VideoFrame]:
+        """Sends enough idle packets to push the real ones through the frame threads, one call for each."""
         if self.name not in _IDLE_PACKETS or self.context.active_thread_type != ThreadType.FRAME:
             return []
         idle = av.Packet(_IDLE_PACKETS[self.name])
         idle.pts = _IDLE_PTS
-        return [idle] * self.context.thread_count
+        context = self.context
+        skipped = context.skip_frame
+        context.skip_frame = "NONREF"  # Or else H.264 takes a packet without a picture for an error.
+        frames = [frame for _ in range(context.thread_count) for frame in self._send(idle)]
+        context.skip_frame = skipped
+        return frames
 
     def _open_nvdec(self, device: Device) -> av.VideoCodecContext | None:
         video = self._video
@@ -237,6 +262,10 @@ class Decoder:
     def _open(self, context: av.VideoCodecContext, threads: int) -> av.VideoCodecContext:
         # Slice threads would hide H.264's concealed frames, so they serve only where there are no frame threads.
         context.thread_type = "AUTO"
+        if self._may_be_live and self._video.software_decoder not in _IDLE_PACKETS:
+            # Each frame thread would hold a frame back, and `catch_up` could not get it out.
+            context.thread_type = "SLICE"
+            context.options |= _ONE_FRAME_AT_A_TIME.get(self.name, {})
         context.thread_count = threads
         context.options |= self._video.decoder_options
         context.open()
@@ -250,7 +279,9 @@ class DecoderPool:
     None passes to another file, where damage could uncover the pictures that it still holds.
     """
 
-    def __init__(self, video: VideoInfo, runtime: Runtime) -> None:
+    def __init__(self, video: VideoInfo, runtime: Runtime, source: Source) -> None:
+        self.is_for_pipe = not source.seekable
+        self._may_be_live = source.may_be_live
         self._video = video
         self._runtime = runtime
         self._spare: list[Decoder] = []
@@ -263,7 +294,7 @@ class DecoderPool:
         try:
             decoder = self._spare.pop()
         except IndexError:
-            decoder = Decoder(self._video, self._runtime, self._runtime.decoder_threads(jobs))
+            decoder = Decoder(self._video, self._runtime, self._runtime.decoder_threads(jobs), self._may_be_live)
         if is_last:  # The others now stop while there is still work to overlap that with.
             self.close()
         try:

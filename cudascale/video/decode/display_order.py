@@ -18,9 +18,12 @@ class DisplayOrder[T]:
     A frame waits for the next one. It waits longer only while a packet with an earlier time is still in the decoder,
     and gives that packet up after the longest run of B-frames. Only packets up to the newest frame's count, so that the
     result does not depend on how many threads the decoder has.
+
+    Given the usual `step` between frames, one that is so close to the last that none fits between does not wait.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, step: int | None = None) -> None:
+        self._step = step
         self.has_reordered = False
         self._awaited: dict[int, int] = {}
         """The time of each packet that has given no frame yet, and its number in decoding order."""
@@ -55,10 +58,17 @@ class DisplayOrder[T]:
             for lost in earlier:
                 del self._awaited[lost]
             yield self._next()
+        if self._is_in_step():
+            yield self._next()
 
     def finish(self) -> Iterator[tuple[T, int]]:
         while self._frames:
             yield self._next()
+
+    def _is_in_step(self) -> bool:
+        if self._step is None or self._shuffled or self._earlier_in_decoder():
+            return False
+        return self._last_time is not None and 0 < self._times[0] - self._last_time < 1.5 * self._step
 
     def _earlier_in_decoder(self) -> list[int]:
         first, newest = self._times[0], self._newest_packet

@@ -31,14 +31,16 @@ def decode(
     jobs: int,
     diagnostics: Diagnostics,
     needs_neighbours: Callable[[av.VideoFrame], bool] | None = None,
+    needs_durations: bool = True,
 ) -> Iterator[Decoded]:
     """The segment's frames in display order. `jobs` is how many segments are decoded side by side.
 
     A frame that `needs_neighbours` comes between the frames before and after it, even if they are another segment's.
+    Unless the caller `needs_durations`, a frame does not wait for the next one, which says how long it lasts.
     """
     with decoders.lend(jobs, segment.is_last) as decoder:
-        decoding = _SegmentDecoder(segment, decoder, diagnostics)
-        for frame in _own_frames(decoding.frames(), segment, needs_neighbours or (lambda _: False)):
+        decoding = _SegmentDecoder(segment, decoder, diagnostics, decoders.is_for_pipe)
+        for frame in _own_frames(decoding.frames(), segment, needs_neighbours or (lambda _: False), needs_durations):
             if frame.pixels.is_corrupt and not frame.is_neighbour:
                 decoding.note_broken(frame.pts)
             yield frame
@@ -52,7 +54,10 @@ def shown_aspect(video: VideoInfo, decoder: Decoder) -> Fraction:
 
 
 def _own_frames(
-    frames: Iterator[Decoded], segment: Segment, needs_neighbours: Callable[[av.VideoFrame], bool]
+    frames: Iterator[Decoded],
+    segment: Segment,
+    needs_neighbours: Callable[[av.VideoFrame], bool],
+    needs_durations: bool,
 ) -> Iterator[Decoded]:
     """Ends the segment, and gives each frame the duration up to the next.
 
@@ -62,12 +67,19 @@ def _own_frames(
     if current is None:
         return
     current.is_neighbour = segment.start is not None and needs_neighbours(current.pixels)
-    for following in frames:
+    while True:
+        wants_following = needs_neighbours(current.pixels)
+        waits = needs_durations or wants_following
+        if not waits:
+            yield current
+        following = next(frames, None)
+        if following is None:
+            break
         current.duration = following.pts - current.pts
         is_past_the_stop = segment.stop is not None and following.pts >= segment.stop
         is_taken_over = segment.stop is not None and current.pts < segment.stop and needs_neighbours(following.pixels)
-        wants_following = needs_neighbours(current.pixels)
-        yield current
+        if waits:
+            yield current
         if is_past_the_stop and not is_taken_over:
             following.is_neighbour = True
             if wants_following:
@@ -76,18 +88,19 @@ def _own_frames(
         current = following
     current.duration = max(current.duration, segment.held_until - current.pts)
     current.is_last = True
-    yield current
+    if waits:
+        yield current
 
 
 class _SegmentDecoder:
     """Feeds one segment's packets to a decoder, and keeps account of what comes out."""
 
-    def __init__(self, segment: Segment, decoder: Decoder, diagnostics: Diagnostics) -> None:
+    def __init__(self, segment: Segment, decoder: Decoder, diagnostics: Diagnostics, is_pipe: bool) -> None:
         self._segment = segment
         self._video = segment.video
         self._decoder = decoder
         self._diagnostics = diagnostics
-        self._order = DisplayOrder[Decoded]()
+        self._order = DisplayOrder[Decoded](usual_duration(self._video) if is_pipe else None)
         self._awaited: set[int] = set()
         self._since_the_cut: list[av.Packet | None] = []
         self._first_pts: int | None = None
@@ -159,6 +172,10 @@ class _SegmentDecoder:
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         for packet in self._segment.packets():
+            if packet is None:
+                # Until the keyframe at a cut has proved whole, frames must come by way of `_decode`.
+                yield from () if self._segment.lead_in else self._decoder.catch_up()
+                continue
             if packet.pts is not None and not packet.is_discard:
                 self._awaited.add(packet.pts)
                 self._has_own_times &= not has_guessed_time(packet)

@@ -4,6 +4,8 @@ One thread cuts. It gives each segment's packets to a worker, and queues in file
 a ticket for each run of video packets. The consumer follows that queue, and at a ticket takes the segment's results up
 to the end of the run. The consumer only ever waits for packets that have been handed out, so every queue can be bounded
 without a deadlock, however the file is interleaved.
+
+When a pipe pauses, as a live one does after every frame, all that has arrived is handed out at once.
 """
 
 from collections import deque
@@ -14,6 +16,7 @@ from typing import Never
 
 import av
 
+from cudascale.video.decode.arrivals import arrivals
 from cudascale.video.decode.segment import Segment
 from cudascale.video.demux.source import Source
 from cudascale.video.formats.bitstream import EntryPoints
@@ -69,12 +72,24 @@ def in_order[T](
     order = _PacketQueue[Segment](tasks, limit)
     cutters = {work.video.index: _Cutter(work, runtime, order) for work in works}
     ahead = min(sum(work.jobs - 1 for work in works), _MOST_SEGMENTS_READ_AHEAD)
-    # Only muxers and encoders compete with the demuxer. A pipe may be live, and reading ahead would hold it back.
-    reads_ahead = ahead > 0 and with_other_streams and source.seekable
+
+    def packets() -> Iterator[av.Packet | None]:
+        if not source.seekable:
+            return arrivals(source, tasks)
+        if ahead > 0 and with_other_streams:  # Only muxers and encoders compete with the demuxer.
+            return read_ahead(source.packets(), tasks, ahead * _READ_AHEAD_BYTES)
+        return source.packets()
+
+    def pause() -> None:
+        for cutter in cutters.values():
+            cutter.pause()
+        order.flush()
 
     def cut() -> None:
-        packets = source.packets()
-        for packet in read_ahead(packets, tasks, ahead * _READ_AHEAD_BYTES) if reads_ahead else packets:
+        for packet in packets():
+            if packet is None:
+                pause()
+                continue
             if watch:
                 watch(packet)
             if cutter := cutters.get(packet.stream_index):
@@ -120,17 +135,17 @@ class _PacketQueue[Ticket]:
         self._bundle.append(packet)
         self._bundle_bytes += weight(packet)
         if self._bundle_bytes >= _BUNDLE_BYTES:
-            self._flush()
+            self.flush()
 
     def add_ticket(self, ticket: Ticket, size: int) -> None:
-        self._flush()
+        self.flush()
         self.entries.put(ticket, size)
 
     def close(self) -> None:
-        self._flush()
+        self.flush()
         self.entries.close()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if self._bundle:
             self.entries.put(self._bundle, self._bundle_bytes)
             self._bundle = []
@@ -156,9 +171,10 @@ class _Cutter[T]:
         self._gop_bytes = 0
         self._segment = Segment(video, runtime.tasks, None, work.result_bytes)
         self._times: list[int] = []
-        self._run: list[av.Packet] = []
+        self._run: list[av.Packet | None] = []
         self._run_bytes = 0
         self._has_worker = False
+        self._is_paused = True
 
     @property
     def _may_cut(self) -> bool:
@@ -167,6 +183,7 @@ class _Cutter[T]:
         return self._work.should_cut is not None and self._entries.possible and has_first_header
 
     def add(self, packet: av.Packet) -> None:
+        self._is_paused = False
         is_entry = self._may_cut and self._entries.is_entry(packet)
         self._upcoming.append((packet, self._entries.sequence if is_entry else None))
         while len(self._upcoming) > (self._overlap if self._may_cut else 0):
@@ -176,14 +193,25 @@ class _Cutter[T]:
                 self._cut(packet)
             self._take(packet)
 
+    def pause(self) -> None:
+        """Hands over every packet, and gives up the cuts that could have been made among them."""
+        if not self._is_paused:
+            self._is_paused = True
+            self._take_upcoming()
+            self._run.append(None)
+            self._hand_over(is_last=False)
+
     def finish(self, held_until: int) -> None:
-        while self._upcoming:
-            packet, _ = self._upcoming.popleft()
-            self._take(packet)
+        self._take_upcoming()
         self._segment.is_alone &= self._segment.start is None
         self._segment.is_last = True
         self._segment.held_until = held_until
         self._hand_over(is_last=True)
+
+    def _take_upcoming(self) -> None:
+        while self._upcoming:
+            packet, _ = self._upcoming.popleft()
+            self._take(packet)
 
     def _ends_before(self, key: av.Packet) -> bool:
         if not (self._may_cut and self._work.should_cut and self._times):

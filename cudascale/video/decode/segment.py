@@ -84,14 +84,15 @@ class Segment:
         """For the last segment, the time until which the file keeps the last frame on screen."""
         self.ends_the_work = False
         """A stage sets this once nothing later in the file is wanted."""
-        self._packets = _Link[av.Packet](tasks, 1)
+        self._packets = _Link[av.Packet | None](tasks, 1)
         self._results = _Link[Any](tasks, 1, result_bytes)
         self._newest_link: _Link[Any] = self._packets
         self._packets.following = self._results
 
     # For the stages.
 
-    def packets(self) -> Iterator[av.Packet]:
+    def packets(self) -> Iterator[av.Packet | None]:
+        """None says that the input has paused, so that no frame should wait for the next packet."""
         for run in self._packets.receive():
             run.reverse()
             while run:  # Each packet is let go as soon as it has been used.
@@ -109,7 +110,7 @@ class Segment:
 
     # For the scheduler.
 
-    def add_run(self, packets: list[av.Packet], is_last: bool) -> None:
+    def add_run(self, packets: list[av.Packet | None], is_last: bool) -> None:
         self._packets.send_batch(packets)
         if is_last:
             self._packets.close()

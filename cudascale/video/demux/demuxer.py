@@ -1,5 +1,6 @@
 """An input's container, opened so that it can reach nothing else, and its packets as they are stored."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -12,8 +13,9 @@ from av.stream import Stream
 
 from cudascale.core.geometry import MAX_PIXELS
 from cudascale.video.demux.look_ahead import is_fragmented
+from cudascale.video.formats.packets import exact
 from cudascale.video.io.feed import LONGEST_READ, Feed
-from cudascale.video.io.handles import Handle
+from cudascale.video.io.handles import Handle, PipeHandle
 from cudascale.video.io.input import Input
 from cudascale.video.io.input_bytes import PipeBytes
 from cudascale.video.report import FileError
@@ -21,6 +23,11 @@ from cudascale.video.runtime import logs
 
 _FIRST_BOXES = b"ftyp", b"moov", b"mdat", b"free", b"wide"
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw these as a video of a terminal.
+# A pipe may be live, so FFmpeg must not read on to measure the frame rate or to find decoding times.
+_PIPE_OPTIONS = {"fpsprobesize": "0", "max_ts_probe": "1"}
+# Where nothing states a rate, FFmpeg then takes the clock's, which is higher than any rate of fields.
+_FASTEST_FIELD_RATE = 480
+_FLV_HEAD_BYTES = 512
 
 
 class Demuxer:
@@ -43,7 +50,7 @@ class Demuxer:
         try:
             if options is None and self.seekable and not as_template and _is_mp4(self.handle):
                 self.options = {"codec_whitelist": _decoders_but_h264()}
-            self.container = self._open()
+            self.container = self._open() if self.seekable else self._open_pipe()
             if options is None and self.seekable and (better := _options_for_reopening(self.container)):
                 self.options |= better
                 self.container.close()
@@ -114,6 +121,31 @@ class Demuxer:
             container.close()
             raise FileError("the input is text, not a video")
         return container
+
+    def _open_pipe(self) -> InputContainer:
+        """Reads as little as it can. Only a stream that states no frame rate is opened again, to be measured."""
+        head = b""
+        while len(head) < _FLV_HEAD_BYTES and (more := self._feed.run(self._feed.read, _FLV_HEAD_BYTES)):
+            head += more
+        self._replay_pipe()
+        # FFmpeg would wait five seconds for audio, even if the header and the metadata both say that there is none.
+        is_silent_flv = head.startswith(b"FLV\x01\x01") and b"onMetaData" in head and b"audio" not in head
+        self.options = _PIPE_OPTIONS | ({"analyzeduration": "1"} if is_silent_flv else {})
+        container = self._open()
+        if all(0 < exact(stream.base_rate) <= _FASTEST_FIELD_RATE for stream in container.streams.video):
+            return container
+        container.close()
+        self._replay_pipe()
+        self.options = {}
+        return self._open()
+
+    def _replay_pipe(self) -> None:
+        """Starts again with the bytes that have come so far."""
+        assert self.pipe is not None
+        kept, rest = io.BytesIO(self.pipe.read(0, self.pipe.length)), self.handle
+        self.handle = PipeHandle(rest.name, lambda count: kept.read(count) or rest.read(count), rest.close)
+        self.pipe = PipeBytes()
+        self._feed = Feed(self.handle, self.pipe.receive)
 
     def _why_unreadable(self, error: av.FFmpegError) -> str:
         start = self.handle.read_at(0, 16) if self.seekable else b""

@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer
 
 from cudascale.video.demux.clock import AudioClock, Stamp, StreamClock, VideoClock
+from cudascale.video.formats.bitstream import adts_duration
 from cudascale.video.formats.packets import exact, weight
 from cudascale.video.formats.pictures import is_hidden_frame
 from cudascale.video.model.info import VideoInfo
@@ -37,6 +38,7 @@ class LookAhead:
         self._queue: deque[tuple[av.Packet, StreamClock | None]] = deque()
         self._bytes = 0
         self._was_key: dict[int, bool] = {}
+        self._adts_ends: dict[int, int | None] = {}
 
     def __iter__(self) -> Iterator[tuple[av.Packet, StreamClock | None]]:
         """A packet that takes time comes with its clock, whose first waiting stamp is the packet's."""
@@ -79,10 +81,20 @@ class LookAhead:
             # Some files flag every packet as a keyframe, so only one after an ordinary frame is believed.
             starts_gop = packet.is_keyframe and not self._was_key.get(index)
             self._was_key[index] = packet.is_keyframe
-            clock.waiting.append(_video_stamp(packet, video, starts_gop) if video else _audio_stamp(packet))
+            clock.waiting.append(_video_stamp(packet, video, starts_gop) if video else self._audio_stamp(packet))
         self._queue.append((packet, clock))
         self._bytes += weight(packet)
         return True
+
+    def _audio_stamp(self, packet: av.Packet) -> Stamp:
+        ticks = packet.dts if packet.pts is None else packet.pts
+        duration = max(packet.duration or 0, 0)
+        # Where an AC-3 track changes to AAC, the demuxer gives no durations, and times only a PES packet's first frame.
+        if not duration and (seconds := adts_duration(memoryview(packet))):
+            duration = round(seconds / exact(packet.time_base))
+            ticks = self._adts_ends.get(packet.stream_index) if ticks is None else ticks
+            self._adts_ends[packet.stream_index] = None if ticks is None else ticks + duration
+        return Stamp(ticks, duration)
 
 
 def move(packet: av.Packet, ticks: int) -> None:
@@ -102,10 +114,6 @@ def _programme_shifts(container: InputContainer, main_video: int) -> dict[int, i
         if starts and not has_main and abs(delay) > _LONGEST_PROGRAMME_DELAY:
             shifts |= {each.index: -round(delay / exact(each.time_base)) for each in programme.streams}
     return shifts
-
-
-def _audio_stamp(packet: av.Packet) -> Stamp:
-    return Stamp(packet.dts if packet.pts is None else packet.pts, max(packet.duration or 0, 0))
 
 
 def _video_stamp(packet: av.Packet, video: VideoInfo, starts_gop: bool) -> Stamp:

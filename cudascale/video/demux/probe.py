@@ -94,7 +94,7 @@ def _describe_track(stream: Stream, has_packet: bool, file_has_chapter_track: bo
 
 
 def describe_video(
-    stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext, stamps: list[int]
+    stream: VideoStream, first: av.VideoFrame, decoder: av.VideoCodecContext, stamps: list[int], is_pipe: bool
 ) -> VideoInfo:
     """`decoder` has made the `first` frame. `stamps` are the times of the first packets, as far as they have any."""
     check_size(first.width, first.height)
@@ -144,7 +144,7 @@ def describe_video(
         has_captions="A53_CC" in in_frame,
         side_data=side_data,
         unregistered_sei=tuple(bytes(data) for data in first.side_data[:] if data.type.name == "SEI_UNREGISTERED"),
-        rate=_frame_rate(stream, stamps, first.interlaced_frame),
+        rate=_frame_rate(stream, stamps, first.interlaced_frame, is_pipe),
         tick=tick,
         subdivision=subdivision,
         time_base=tick / subdivision,
@@ -181,13 +181,28 @@ def stated_rate(stream: VideoStream) -> Fraction | None:
     return next((exact(rate) for rate in rates if 0 < rate <= _FASTEST_USUAL_RATE), None)
 
 
-def _frame_rate(stream: VideoStream, stamps: list[int], is_interlaced: bool) -> Fraction:
+def _header_rate(stream: VideoStream) -> Fraction | None:
+    """The bitstream's or the container's, for a pipe that FFmpeg has not measured."""
+    rates = map(exact, (stream.cctx.framerate, stream.base_rate))
+    return next((rate for rate in rates if 0 < rate <= _FASTEST_USUAL_RATE), None)
+
+
+def confirms_header_rate(stream: VideoStream, stamps: list[tuple[int | None, int | None]]) -> bool:
+    """Whether the last two of these pairs of pts and dts are decoded one frame apart, at the header's rate."""
+    rate = _header_rate(stream)
+    times = [pts if dts is None else dts for pts, dts in stamps[-2:]]
+    if rate is None or len(times) < 2 or times[0] is None or times[1] is None:
+        return False
+    return abs(times[1] - times[0] - 1 / (rate * exact(stream.time_base))) < 1
+
+
+def _frame_rate(stream: VideoStream, stamps: list[int], is_interlaced: bool, is_pipe: bool) -> Fraction:
     """What the file states, unless it states nothing or its timestamps show it to be wrong."""
-    stated = stated_rate(stream)
+    stated = stated_rate(stream) or (_header_rate(stream) if is_pipe else None)
     # An index counts every frame of the file, and fields may come as packets of their own.
     if stated and (stream.frames or is_interlaced or len(stamps) < STAMPS_TO_MEASURE // 2):
         return stated
-    claims = [exact(rate) for rate in (stream.guessed_rate, stream.average_rate) if exact(rate) > 0]
+    claims = [exact(rate) for rate in (stream.guessed_rate, stream.average_rate, stated or 0) if exact(rate) > 0]
     times = sorted(set(stamps))
     if len(stamps) >= STAMPS_TO_MEASURE:  # The last ones still lack the B-frames between them.
         del times[-STAMPS_TO_MEASURE // 4 :]

@@ -14,7 +14,13 @@ from cudascale.core.geometry import check_size
 from cudascale.video.demux.damage.audit import Audit
 from cudascale.video.demux.demuxer import Demuxer
 from cudascale.video.demux.first_frame import FirstFrame
-from cudascale.video.demux.probe import STAMPS_TO_MEASURE, describe_media, describe_video, stated_rate
+from cudascale.video.demux.probe import (
+    STAMPS_TO_MEASURE,
+    confirms_header_rate,
+    describe_media,
+    describe_video,
+    stated_rate,
+)
 from cudascale.video.demux.timeline import Timeline
 from cudascale.video.formats.packets import weight
 from cudascale.video.io.input import Input
@@ -99,6 +105,11 @@ class Source:
     def container(self) -> InputContainer:
         return self.demuxer.container
 
+    @property
+    def may_be_live(self) -> bool:
+        """Whether it is a pipe that does not say how long it is."""
+        return not self.seekable and not self.seconds
+
     @cached_property
     def info(self) -> MediaInfo:
         return describe_media(self.container, self.videos, self.first_packets, self.origin)
@@ -152,6 +163,7 @@ class Source:
         found: dict[int, tuple[av.VideoFrame, av.VideoCodecContext]] = {}
         held = 0
         stamps: dict[int, list[tuple[int | None, int | None]]] = {index: [] for index in waiting}
+        videos = {stream.index: stream for stream in self.container.streams.video}
         # A pipe may be live, so it is measured only if it must be.
         unmeasured = {
             stream.index
@@ -183,7 +195,8 @@ class Source:
                 firsts.discard(index)
             if index in unmeasured and packet.size:
                 stamps[index].append((packet.pts, packet.dts))
-                if len(stamps[index]) == STAMPS_TO_MEASURE:
+                is_confirmed = not self.seekable and confirms_header_rate(videos[index], stamps[index])
+                if is_confirmed or len(stamps[index]) == STAMPS_TO_MEASURE:
                     unmeasured.remove(index)
             if index in waiting and packet.size:
                 examine(index, packet)
@@ -196,7 +209,7 @@ class Source:
             self.demuxer.rewind()
         streams = self.container.streams.video
         return [
-            describe_video(stream, *found[stream.index], _first_times(stamps[stream.index]))
+            describe_video(stream, *found[stream.index], _first_times(stamps[stream.index]), not self.seekable)
             for stream in streams
             if stream.index in found
         ]

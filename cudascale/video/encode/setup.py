@@ -46,7 +46,7 @@ def open_encoder(
     context.flags |= Flags.frame_duration | (Flags.global_header if settings.has_global_header else 0)
     if settings.encoder.needs_low_delay and not settings.may_reorder:
         context.flags |= Flags.low_delay
-    context.thread_type = "AUTO"
+    context.thread_type = "NONE" if settings.encoder.chooses_thread_type else "AUTO"
     context.thread_count = 0 if settings.encoder.has_own_threads else threads
     context.options = dict(_options(settings, threads))
     # Only the user's options, and encoders that we do not know well, fail in ways that need the log.

@@ -1,7 +1,8 @@
-"""The little that we read from and write into compressed video: entry points and captions."""
+"""The little that we read from and write into compressed streams: entry points, captions and durations."""
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 
 import av
 
@@ -22,6 +23,7 @@ _MOST_PARAMETER_SETS = 64
 _H264_IDR, _H264_SEI, _H264_SEQUENCE, _HEVC_SEI = 5, 6, 7, 39
 _RECOVERY_POINT, _REGISTERED_DATA = 6, 4
 _MOST_CAPTION_BYTES = 31 * 3
+AAC_RATES = 96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350
 
 
 class EntryPoints:
@@ -182,3 +184,13 @@ def with_captions(packet: av.Packet, codec: str, captions: bytes) -> av.Packet:
     for name in "pts", "dts", "duration", "time_base", "is_keyframe":
         setattr(result, name, getattr(packet, name))
     return result
+
+
+def adts_duration(data: memoryview) -> Fraction | None:
+    """In seconds. None unless `data` is exactly one frame of AAC with its ADTS header."""
+    if len(data) < 7 or data[0] != 0xFF or data[1] & 0xF6 != 0xF0:
+        return None
+    rate_index, length, blocks = data[2] >> 2 & 15, int.from_bytes(data[3:6]) >> 5 & 0x1FFF, (data[6] & 3) + 1
+    if length != len(data) or rate_index >= len(AAC_RATES):
+        return None
+    return Fraction(1024 * blocks, AAC_RATES[rate_index])

@@ -57,6 +57,8 @@ class Encoder:
     """Gives the parameters, or else options, that depend on the stream."""
     has_own_threads: bool = False
     """Whether `tune` sets all its threads, so that FFmpeg must leave their number open."""
+    chooses_thread_type: bool = False
+    """Whether its options choose between frame and slice threads, as `tune=zerolatency` does, if FFmpeg does not."""
     needs: str | None = None
     """The hardware without which it cannot start."""
     fixed_keyframes: dict[str, str] = field(default_factory=dict)
@@ -195,6 +197,7 @@ _X264 = Encoder(
     Quality("crf", 20, 51),
     ("preset", PRESETS),
     parameters="x264-params",
+    chooses_thread_type=True,
     fixed_keyframes={"scenecut": "0"},
     in_order={"bframes": "0"},
     hdr10=("mastering-display", "cll"),

@@ -103,6 +103,8 @@ class Container:
     """More `movflags` for a file that the muxer can go back in."""
     pipe_flags: str = ""
     """More `movflags` for a pipe."""
+    relay_options: dict[str, str] = field(default_factory=dict)
+    """More options for a pipe that is fed from a pipe, so that the muxer passes each frame on."""
     custom_tags_flag: str | None = None
     """The one of `movflags` without which it drops tags that are not standard. It costs the cover art."""
     alternative: str | None = ".mkv"
@@ -181,6 +183,7 @@ _MP4 = Container(
     sure_tags=None,
     file_flags="+faststart",
     pipe_flags="+frag_keyframe+empty_moov+delay_moov+default_base_moof",
+    relay_options={"frag_duration": "1"},
     custom_tags_flag="+use_metadata_tags",
 )
 _MOV = replace(
@@ -205,6 +208,7 @@ _MATROSKA = Container(
     ("flac", "aac"),
     "ass",
     never=("aac_latm",),
+    relay_options={"cluster_size_limit": "0"},
     tick=_MILLISECOND,
     states_color=True,
     states_field_order=True,

@@ -28,6 +28,8 @@ from cudascale.video.report import FileError, Report
 
 _BUFFER_BYTES = 1 << 18
 _MOST_BYTES_WAITING = 64 << 20
+# Packets reach the muxer interleaved. It would wait ten seconds for a track that has nothing to say, as subtitles do.
+_RELAY_OPTIONS = {"max_interleave_delta": "1", "flush_packets": "1"}
 
 
 class Output:
@@ -37,6 +39,8 @@ class Output:
         """`source` has the tracks and the side data that the plan keeps, if it keeps any."""
         self.plan = plan
         self.target = target
+        self._is_relay = plan.is_pipe and source is not None and not source.seekable
+        """Whether it goes from a pipe to a pipe, and so may be watched live."""
         self.renditions = [Rendition(video, source) for video in plan.videos]
         if refusal := next((track.refusal for track in plan.tracks if track.refusal), None):
             raise FileError(refusal)
@@ -102,6 +106,8 @@ class Output:
         plan = self.plan
         self._file = self.target.open()
         options = plan.container.options(plan.is_pipe, plan.tags.needs_custom)
+        if self._is_relay:
+            options |= _RELAY_OPTIONS | plan.container.relay_options
         writer = _Unseekable(self._file) if plan.is_pipe else self._file
         self._muxer = av.open(
             writer, "w", plan.container.muxer, None, options, _BUFFER_BYTES, io_open=self.target.reopen
@@ -117,7 +123,9 @@ class Output:
             self.frames += len(packets)
         for packet in packets:
             self._write(index, packet)
-            self._video_times[index] = (packet.dts or 0) * float(packet.time_base)
+            # The muxer keeps a picture until it has something later, and the sound that plays with it will do.
+            ticks = (packet.dts or 0) + ((packet.duration or 0) if self._is_relay else 0)
+            self._video_times[index] = ticks * float(packet.time_base)
             self._release(max(self._video_times.values()))
 
     def write_other(self, packet: av.Packet, is_shared: bool) -> None:

@@ -42,17 +42,17 @@ class PlainRead:
         self._sink = sink
         self._runtime = runtime
         self._source = source = runtime.resources.enter_context(closing(track.files.source()))
-        self._decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime)))
+        self._decoders = runtime.resources.enter_context(closing(DecoderPool(video, runtime, source)))
         self._shown = ShownPackets(video, track.origin)
         self._unnumbered: list[int] = []
         """A heap of the times of the frames that have been demuxed, but have not come out yet."""
         self._stops: list[float] = []
         """The times at which segments found that nothing more is wanted."""
         frames = min(source.seconds or 1e6, selection.end) * video.rate
-        if source.seekable or source.seconds:
+        if not source.may_be_live:
             most = frames / SHORTEST_SEGMENT
             self._jobs = jobs or runtime.count_jobs(most, video.frame_bytes, video.suits_nvdec, 0, READ_AHEAD_BYTES)
-        else:  # A pipe of unknown length may be live, and cutting would hold its frames back.
+        else:  # Segments are sized by the length.
             self._jobs = 1
         # Whole rounds of segments, so that no decoder is left to finish alone.
         longest = min(READ_AHEAD_BYTES / sink.tensor_bytes, _LONGEST_SEGMENT)
@@ -75,7 +75,8 @@ class PlainRead:
         jobs = 1 if segment.is_alone else self._jobs
         track, diagnostics = self._track, self.diagnostics
         deinterlace = Deinterlacer(track.deinterlace, 1, diagnostics.notes, doubles_all=track.fields == 2)
-        decoded = decode(segment, self._decoders, jobs, diagnostics, deinterlace.wants)
+        needs_durations = self._selection.fps is not None or track.fields == 2
+        decoded = decode(segment, self._decoders, jobs, diagnostics, deinterlace.wants, needs_durations)
         selected = self._select(deinterlace(decoded), segment)
         return self._sink.convert(segment.hand_off(selected, batch_size(self._video.frame_bytes)))
 

@@ -101,6 +101,21 @@ class Channel[T]:
             self._is_closed = True
             self._changed.notify()
 
+    def wait(self, seconds: float) -> bool:
+        """Whether an item or the end comes within this time."""
+        with self._changed:
+            return self._changed.wait_for(lambda: bool(self._items) or self._is_closed, seconds)
+
+    def take_all(self) -> list[T]:
+        """Waits for one item, and takes all that are there. There are none only at the end."""
+        with self._changed:
+            self._tasks.wait(self._changed, lambda: bool(self._items) or self._is_closed)
+            items = [item for item, _ in self._items]
+            self._items.clear()
+            self._bytes = 0
+            self._changed.notify()
+        return items
+
     def __iter__(self) -> Iterator[T]:
         while True:
             with self._changed:

@@ -36,6 +36,7 @@ class StandIn:
         is_resized = self.sizes_from and frame.pts >= self.sizes_from[0]
         width, height = self.sizes_from[1] if is_resized else (frame.width, frame.height)
         same = {"pts": frame.pts, "key_frame": frame.key_frame, "crop_top": 0, "to_ndarray": frame.to_ndarray}
+        same["interlaced_frame"] = False
         cuda = SimpleNamespace(name="cuda")
         return SimpleNamespace(format=cuda, width=width, height=height, crop_left=self.crop_left, **same)
 
@@ -51,7 +52,7 @@ def stand_in(monkeypatch):
 def lender(tmp_path, stand_in):
     """Some decoders, and a function that has one decode a segment and returns it."""
     with closing(Source(str(clip(tmp_path / "in.mp4", frames(8))), TaskGroup())) as source:
-        decoders, packets = decoder.DecoderPool(source.videos[0], ON_A_GPU), [*source.packets(), None]
+        decoders, packets = decoder.DecoderPool(source.videos[0], ON_A_GPU, source), [*source.packets(), None]
 
         def work(is_last=False):
             with decoders.lend(1, is_last) as lent:

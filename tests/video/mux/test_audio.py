@@ -218,9 +218,9 @@ def test_a_new_header_with_other_channels_does_not_replace_the_first(tmp_path, h
     assert beeps_in(found.path) == pytest.approx([0.5, 1.5], abs=0.05)
 
 
-def changing_codec(tmp_path, codecs):
+def changing_codec(tmp_path, codecs, muxing=None):
     """A broadcast whose audio PID has another codec every three seconds, and beeps one second into each."""
-    parts = [beeping(tmp_path / "part.ts", [1], 3, codec).read_bytes() for codec in codecs]
+    parts = [beeping(tmp_path / "part.ts", [1], 3, codec, muxing).read_bytes() for codec in codecs]
     (source := tmp_path / "in.ts").write_bytes(b"".join(parts))
     return source
 
@@ -246,6 +246,16 @@ def test_a_change_of_codec_keeps_the_sound(tmp_path, halve, first, second, suffi
 def test_a_change_of_codec_that_cannot_be_followed_is_damage(tmp_path, halve, first, second):
     with pytest.raises(cudascale.DamagedFileError, match="changes its codec"):
         halve(changing_codec(tmp_path, [first, second]), ".mkv")
+
+
+@pytest.mark.parametrize("first", ["ac3", "eac3"])
+def test_aac_in_an_ac3_track_keeps_the_timeline(tmp_path, first):
+    several_frames_in_each_pes_packet = {"max_delay": "700000"}
+    source = changing_codec(tmp_path, [first, "aac", first], several_frames_in_each_pes_packet)
+    with pytest.raises(cudascale.DamagedFileError):
+        cudascale.scale_file(source, tmp_path / "out.webm", preset="ultrafast")
+    assert inspect(tmp_path / "out.webm").times[-1] == pytest.approx(9, abs=0.1)
+    assert beeps_in(tmp_path / "out.webm") == pytest.approx([1, 7], abs=0.08)
 
 
 def add_tones(output, layout, codec, options=None):

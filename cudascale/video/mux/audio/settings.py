@@ -5,7 +5,8 @@ from typing import Any
 
 import av
 
-_AAC_RATES = 96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350
+from cudascale.video.formats.bitstream import AAC_RATES
+
 _ADTS_BYTES = 7
 _AAC_LAYOUTS = "mono", "stereo", "3.0", "4.0", "5.0", "5.1", "7.1"
 # Low complexity, and the two kinds of HE-AAC, whose core is low complexity at the rate and channels stated.
@@ -59,9 +60,9 @@ def matching_encoder(header: Any, rate: int, layout: av.AudioLayout, settings: b
     if codec == "aac":
         config = int.from_bytes(settings)
         object_type, rate_code, channels = config >> 11, config >> 7 & 15, config >> 3 & 15
-        if object_type not in _AAC_OBJECT_TYPES or rate_code >= len(_AAC_RATES) or not 0 < channels <= 7:
+        if object_type not in _AAC_OBJECT_TYPES or rate_code >= len(AAC_RATES) or not 0 < channels <= 7:
             return None
-        rate, layout = _AAC_RATES[rate_code], av.AudioLayout(_AAC_LAYOUTS[channels - 1])
+        rate, layout = AAC_RATES[rate_code], av.AudioLayout(_AAC_LAYOUTS[channels - 1])
     elif codec == "mp3":
         options = {"reservoir": "0"}
     elif codec in ("adpcm_ms", "adpcm_ima_wav"):
