@@ -81,8 +81,16 @@ def test_command_lines(command, line):
     assert outcome.status == 0, outcome.lines
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_examples(example, device):
+def example_runs():
+    for path in sorted(ROOT.glob("examples/*.py")):
+        frameworks = needs(path.read_text()) - {"gpu"}
+        yield pytest.param(path, frameworks, id=path.name, marks=[pytest.mark.framework] if frameworks else [])
+
+
+@pytest.mark.parametrize(("example", "frameworks"), list(example_runs()))
+def test_examples(request, example, frameworks, device):
+    for framework in frameworks:
+        request.getfixturevalue(framework)
     done = run_process(sys.executable, example, **{"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
     assert done.returncode == 0, done.stderr.decode()
     assert done.stdout or files()

@@ -4,14 +4,15 @@ Each wrong call carries both checkers' ignore comments, and both are set to fail
 """
 
 from fractions import Fraction
-from typing import Any, assert_type
+from pathlib import Path
+from typing import Any, BinaryIO, assert_type
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 
 import cudascale
-from cudascale import Frame, Report, Scaler, TensorScaler, fill_border, scale, scale_file, scale_files, to_tensor
+from cudascale import Batch, Frame, Report, Scaler, TensorScaler, fill_border, scale, scale_file, scale_files, to_tensor
 
 
 class Tensor:
@@ -54,6 +55,39 @@ def mistakes_are_rejected(image: NDArray[np.uint8], decoded: av.VideoFrame) -> N
     Frame.from_av(decoded, matirx="bt709")  # type: ignore  # pyright: ignore
 
 
+def the_reader_has_types(path: Path, file: BinaryIO, indices: NDArray[np.int64], times: NDArray[np.float64]) -> None:
+    assert_type(cudascale.probe(file).videos[0].fps, float)
+    with cudascale.open(path, width=5, dtype="uint8", framework="torch", source_tags={"matrix": "bt601"}) as video:
+        assert_type(video, cudascale.VideoReader)
+        assert_type(video[0], Batch)
+        assert_type(video[indices], Batch)
+        assert_type(video[0:64:4].indices, np.ndarray)
+        assert_type(video.at(times), Batch)
+        assert_type(video.sample(16, height=5), Batch)
+        assert_type(video.get([0, 4], crop=(0, 0, 4, 4), flip="horizontal"), Batch)
+        assert_type(next(video.batches(8, start=2, fps=5)), Batch)
+    assert_type(next(cudascale.read(b"", batch=8, track=1, deinterlace="frame")), Batch)
+    assert_type(next(cudascale.read_clips([(path, [0]), (file, slice(4), {"flip": "vertical"})], width=5)), Batch)
+    assert_type(next(cudascale.read_clips([(path, lambda video: [len(video) - 1])])), Batch)
+    assert_type(next(cudascale.read_clips([(path, [0])], on_error="yield")), Batch | cudascale.Error)
+
+
+def mistakes_in_reading_are_rejected(path: Path, video: cudascale.VideoReader) -> None:
+    cudascale.open(path, widht=5)  # type: ignore  # pyright: ignore
+    cudascale.open(path, framework="jax")  # type: ignore  # pyright: ignore
+    cudascale.open(path, source_tags={"matirx": "bt601"})  # type: ignore  # pyright: ignore
+    cudascale.open(5)  # type: ignore  # pyright: ignore
+    cudascale.probe(5)  # type: ignore  # pyright: ignore
+    cudascale.read(path, widht=5)  # type: ignore  # pyright: ignore
+    cudascale.read_clips([(path, [0])], widht=5)  # type: ignore  # pyright: ignore
+    cudascale.read_clips([(path, [0])], on_error="skip")  # type: ignore  # pyright: ignore
+    cudascale.read_clips([path])  # type: ignore  # pyright: ignore
+    video[1.5]  # type: ignore  # pyright: ignore
+    video.get([0], track=1)  # type: ignore  # pyright: ignore
+    video.sample(4, fit="cover")  # type: ignore  # pyright: ignore
+    video.batches(8, strat=2)  # type: ignore  # pyright: ignore
+
+
 def the_writer_has_types(image: NDArray[np.uint8], times: NDArray[np.float64]) -> None:
     with cudascale.Writer("out.mp4", like="in.mov", size="720p", layout="nchw", crf=18, drop="subtitles") as out:
         assert_type(out, cudascale.Writer)
@@ -62,6 +96,8 @@ def the_writer_has_types(image: NDArray[np.uint8], times: NDArray[np.float64]) -
         out.write(image, times="1")  # type: ignore  # pyright: ignore
     assert_type(out.report, Report | None)
     cudascale.Writer("out.mp4", fps=Fraction(30000, 1001), codec="hevc", overwrite=True)
+    cudascale.Writer("out.mp4", like=cudascale.open("in.mov"))
+    cudascale.Writer("out.mp4", fps=25, crff=18)  # type: ignore  # pyright: ignore
     cudascale.Writer("out.mp4", fps=25, layout="whc")  # type: ignore  # pyright: ignore
     cudascale.Writer("out.mp4", fps=25, deinterlace="off")  # type: ignore  # pyright: ignore
     cudascale.Writer("out.mp4", like=25)  # type: ignore  # pyright: ignore

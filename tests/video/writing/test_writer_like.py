@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from functools import partial
-from types import SimpleNamespace
+from io import BytesIO
 
 import av
 import numpy as np
@@ -10,11 +10,8 @@ import pytest
 
 import cudascale
 from cudascale import Writer
-from cudascale.video.demux.source import Source
-from cudascale.video.io.input import Input
 from cudascale.video.model.info import MediaInfo, VideoInfo
 from cudascale.video.plan.window import cut_info
-from cudascale.video.runtime.tasks import TaskGroup
 from tests.video.media import add_text, add_video, clip, frames, inspect, picture, rgb, write
 from tests.video.mux.test_audio import add_beeps, audio_packets, beeping, beeps_in
 
@@ -155,12 +152,30 @@ def test_a_round_trip_keeps_colours_and_times(tmp_path, device, matrix, primarie
     assert after.times == pytest.approx(before.times, abs=1e-6) and inspect(path).header.color_primaries == primaries
 
 
+@pytest.mark.parametrize("suffix", [".mp4", ".ts"])
+@pytest.mark.parametrize("kind", ["path", "bytes", "file", "memory file"])
+def test_a_reader_and_its_writer_share_one_source(tmp_path, device, kind, suffix):
+    path = beeping(tmp_path / f"in{suffix}", [0.5, 1.2, 1.8, 2.5], 3, "aac")
+    with path.open("rb") as file:
+        source = {"path": path, "bytes": path.read_bytes(), "file": file, "memory file": BytesIO(path.read_bytes())}
+        with (
+            cudascale.open(source[kind], dtype="uint8", order="hwc", device=device) as video,
+            Writer(result := tmp_path / "out.mp4", like=video, crf=5) as out,
+        ):
+            first = video[0].times[0]
+            for batch in video.batches(8, start=first + 1, end=first + 2):
+                out.write(batch.data, batch.times)
+    found, wanted = inspect(result), inspect(path).frames[25:50]
+    assert found.times == pytest.approx(np.arange(25) / 25) and out.report.notes == ()
+    for written, original in zip(found.frames, wanted, strict=True):
+        assert abs(rgb(written).astype(int) - rgb(original)).mean() < 3
+    assert beeps_in(result) == pytest.approx(np.array(beeps_in(path)[1:3]) - 1, abs=0.002)
+
+
 def test_an_open_video_names_its_track(tmp_path):
     parts = (partial(add_video, source=frames(), color_primaries=primaries) for primaries in (1, 9))
-    given = Input.of(write(tmp_path / "in.mkv", *parts))
-    source = Source(given, TaskGroup())
-    source.close()
-    found = span(tmp_path / "out.mp4", SimpleNamespace(input=given, video=source.videos[1]), 0, 0.2)
+    with cudascale.open(write(tmp_path / "in.mkv", *parts), track=1) as video:
+        found = span(tmp_path / "out.mp4", video, 0, 0.2)
     assert found.header.color_primaries == 9 and found.notes == "left out video track 0"
     assert rgb(found.frames[0]).shape == (16, 16, 3)
 
