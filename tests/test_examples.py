@@ -23,6 +23,7 @@ def test_the_loader_gives_the_frames_and_crops_that_it_names(tmp_path, torch):
     decoded = {path.name: pictures(path) for path in tmp_path.glob("*.mp4")}
     torch.manual_seed(0)
     loader = data_loader.make_loader(shard)
+    loader.timeout = 60  # A worker that hangs must fail the test.
     epochs = [list(loader), list(loader), list(loader)]
     choices = []
     for epoch in epochs:
