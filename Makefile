@@ -39,6 +39,7 @@ bench: $(call needs,bench)
 	$(PYTHON) -m benchmarks.arrays
 	$(PYTHON) -m benchmarks.files
 	$(PYTHON) -m benchmarks.many_files
+	$(PYTHON) -m benchmarks.reading
 	$(PYTHON) -m benchmarks.accuracy
 	$(PYTHON) -m benchmarks.scale_cuda_pixels
 

@@ -17,7 +17,7 @@ from tests.shell import write_clip
 pytestmark = pytest.mark.usefixtures("in_scratch")
 
 
-@pytest.mark.parametrize("script", ["arrays", "files", "many_files", "accuracy", "scale_cuda_pixels"])
+@pytest.mark.parametrize("script", ["arrays", "files", "many_files", "reading", "accuracy", "scale_cuda_pixels"])
 def test_every_script_tabulates_a_stored_run(script, monkeypatch, capsys):
     row = Row("a row", 2.0, "s", peers={"ffmpeg-cpu": 5.0}).leading_by(3)
     run(make_parser("stored", "").parse_args([]), lambda: {"files": [row]}, dict)

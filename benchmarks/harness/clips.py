@@ -31,11 +31,19 @@ def looped_clip(folder: Path, footage: Path | None, kind: str, seconds: float) -
         if not footage:
             footage = folder / "texture.mp4"
             _in_own_process(_make_texture, footage)
-        _loop(footage, original, None)
+        loop(footage, original, None)
     if not piece.exists():
         _in_own_process(cudascale.scale_file, original, piece, device="cpu", **_DERIVED[kind])
     if not (path := folder / f"{kind}-{seconds:g}.mp4").exists():
-        _loop(piece, path, round(seconds * RATE))
+        loop(piece, path, round(seconds * RATE))
+    return path
+
+
+def encoded_clip(path: Path, footage: Path | None, seconds: float, **options: object) -> Path:
+    """The 1080p clip, encoded anew with these options of `scale_file`."""
+    if not path.exists():
+        source = looped_clip(path.parent, footage, "1080p", seconds)
+        _in_own_process(cudascale.scale_file, source, path, device="cpu", jobs=1, **options)
     return path
 
 
@@ -79,7 +87,7 @@ def _make_texture(path: Path) -> None:
         output.mux(stream.encode(None))
 
 
-def _loop(source: Path, target: Path, frames: int | None) -> None:
+def loop(source: Path, target: Path, frames: int | None) -> None:
     """Without rotation, which FFmpeg's GPU command would not apply."""
     with av.open(source) as clip, av.open(target, "w") as output:
         stream = output.add_stream_from_template(clip.streams.video[0], opaque=True)

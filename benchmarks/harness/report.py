@@ -15,6 +15,11 @@ TITLES = {
     "import": "Importing",
     "files": "Files",
     "read": "Reading to 224x224",
+    "clips": "16 frames at stride 4",
+    "spread": "8 frames spread over a clip",
+    "hour": "One frame of an open hour of 1080p",
+    "opening": "Opening a ten-second MP4",
+    "idle": "What readers hold",
     "joins": "Joins between segments",
     "folder": "A folder",
     "accuracy": "Worst distance from the unrounded definition",
@@ -28,6 +33,8 @@ PEER_NAMES = {
     "pillow": "Pillow",
     "ffmpeg-cpu": "FFmpeg, CPU",
     "ffmpeg-gpu": "FFmpeg, GPU",
+    "torchcodec-exact": "torchcodec, exact",
+    "torchcodec-approximate": "torchcodec, approximate",
     "pynvvideocodec": "PyNvVideoCodec",
 }
 
