@@ -68,18 +68,20 @@ class Rendition:
         if container.other_video is not None and not container.lists_video(encoder.codec):
             raise self._cannot_hold("no player would find it")
         model = detached_video_stream(encoder.name, settings.rate, settings.time_base)
-        context = open_encoder(settings, FEWEST_THREADS, model.cctx)
-        if context.reorder_depth > 0 and not container.can_reorder:
-            raise self._cannot_hold("it may have B-frames, which would be shown late")
-        parameters = {name: getattr(context, name) for name in _HEADER_FIELDS}
-        parameters |= {"field_order": FIELD_ORDERS[settings.field_order], "bit_rate": context.bit_rate or 0}
-        if self.plan.passes_side_data:
-            assert source is not None
-            template = edited_template(source.stream_of(self.plan.source), parameters)
-        else:
-            template = edited_template(model, parameters)
-        own_tag = context.codec_tag if encoder.sets_codec_tag else None
-        return StreamHeader(template, context.extradata, container.codec_tags.get(encoder.codec, own_tag))
+        # Until it is closed, only the garbage collector frees the encoder, and that hangs in a forked child.
+        with model.container:
+            context = open_encoder(settings, FEWEST_THREADS, model.cctx)
+            if context.reorder_depth > 0 and not container.can_reorder:
+                raise self._cannot_hold("it may have B-frames, which would be shown late")
+            parameters = {name: getattr(context, name) for name in _HEADER_FIELDS}
+            parameters |= {"field_order": FIELD_ORDERS[settings.field_order], "bit_rate": context.bit_rate or 0}
+            if self.plan.passes_side_data:
+                assert source is not None
+                template = edited_template(source.stream_of(self.plan.source), parameters)
+            else:
+                template = edited_template(model, parameters)
+            own_tag = context.codec_tag if encoder.sets_codec_tag else None
+            return StreamHeader(template, context.extradata, container.codec_tags.get(encoder.codec, own_tag))
 
     def _check_readable(self) -> Readback:
         """Refuses a stream that players could not use. Returns what they would find, if it has lasting side data."""
