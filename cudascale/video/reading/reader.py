@@ -24,7 +24,7 @@ from cudascale.video.reading.seeking import SeekingRead
 from cudascale.video.reading.selection import SLACK, Selection
 from cudascale.video.reading.streaming import PlainRead
 from cudascale.video.reading.tensors import Tensor, TensorSink
-from cudascale.video.reading.track import Track
+from cudascale.video.reading.track import VideoTrack
 from cudascale.video.report import DamagedFileError, FileError
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.runtime.tasks import Cancelled
@@ -45,7 +45,7 @@ class VideoReader:
         self._decoders: set[str] = set()
         self._is_closed = False
         with self._named_errors():
-            self._track = Track(input, spec.track, spec.decode)
+            self._track = VideoTrack(input, spec.track, spec.decode)
             self.video.shown_size(spec.tensor.crop)  # This refuses a crop that lies outside the picture.
 
     @property

@@ -9,7 +9,7 @@ from cudascale.video.demux.index.frame_index import Location
 from cudascale.video.model.diagnostics import Diagnostics
 from cudascale.video.reading.streaming import READ_AHEAD_BYTES, SHORTEST_SEGMENT
 from cudascale.video.reading.tensors import Tensor, TensorSink
-from cudascale.video.reading.track import Track
+from cudascale.video.reading.track import VideoTrack
 from cudascale.video.runtime.ordered import in_parallel
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.transform.deinterlace import Deinterlacer
@@ -19,7 +19,7 @@ from cudascale.video.transform.scaling import batch_size
 class SeekingRead:
     """Frames of a track by their indices, as tensors. `diagnostics` has those that were missing or damaged."""
 
-    def __init__(self, track: Track, sink: TensorSink, jobs: int, runtime: Runtime, may_go_on: bool) -> None:
+    def __init__(self, track: VideoTrack, sink: TensorSink, jobs: int, runtime: Runtime, may_go_on: bool) -> None:
         """`may_go_on` keeps the last decoder ready for the frames that come next."""
         self.diagnostics = Diagnostics()
         self._track = track

@@ -16,7 +16,7 @@ from cudascale.video.model.diagnostics import Diagnostics
 from cudascale.video.model.timed_frame import TimedFrame
 from cudascale.video.reading.selection import Selection
 from cudascale.video.reading.tensors import Tensor, TensorSink
-from cudascale.video.reading.track import Track
+from cudascale.video.reading.track import VideoTrack
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.transform.deinterlace import Deinterlacer
 from cudascale.video.transform.scaling import batch_size
@@ -32,7 +32,7 @@ class PlainRead:
     """The selected frames of a track, in order, as tensors. `damage` is complete once they have all been taken."""
 
     def __init__(
-        self, track: Track, selection: Selection, sink: TensorSink, jobs: int | None, runtime: Runtime
+        self, track: VideoTrack, selection: Selection, sink: TensorSink, jobs: int | None, runtime: Runtime
     ) -> None:
         self.diagnostics = Diagnostics()
         self.damage: list[str] = []

@@ -88,7 +88,7 @@ class OpenFiles:
             self._pipe.close()
 
 
-class Track:
+class VideoTrack:
     """A video stream that is being read. It is plain data, but for what `files` has parked."""
 
     def __init__(self, input: Input, number: int, decode: DecodeSpec) -> None:
