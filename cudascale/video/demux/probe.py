@@ -136,7 +136,7 @@ def describe_video(
         flip=flip,
         tilt=tilt,
         field_order=_field_order(first),
-        format=pixel_format,
+        pixel_format=pixel_format,
         has_alpha=has_alpha,
         # Only a stream's first frame may carry the peak.
         color=declared.tagged(**frame_color._asdict()).tagged(peak=hdr10.peak),

@@ -63,7 +63,7 @@ class VideoInfo:
     field_order: Literal["tff", "bff"] | None
     """None if the first frame is progressive."""
 
-    format: PixelFormat
+    pixel_format: PixelFormat
     has_alpha: bool
     color: Color
     """The tags that hold for frames that have none of their own."""
@@ -106,7 +106,7 @@ class VideoInfo:
             index=index, codec="rawvideo", tags={}, disposition=0,
             width=width, height=height, crop=(0, 0, width, height), sample_aspect=Fraction(1), coded_aspect=Fraction(1),
             rotate=0, flip=None, tilt=None, field_order=None,
-            format=format, has_alpha=format.has_alpha, color=color or Color(), hdr10=Hdr10(), has_captions=False,
+            pixel_format=format, has_alpha=format.has_alpha, color=color or Color(), hdr10=Hdr10(), has_captions=False,
             side_data={}, unregistered_sei=(),
             rate=rate, tick=time_base, subdivision=1, time_base=time_base, start=Fraction(0),
             header=header, is_intra_only=True, can_reorder=False,
@@ -114,7 +114,7 @@ class VideoInfo:
         )  # fmt: skip
 
     def __repr__(self) -> str:
-        facts = [f"{self.codec} {self.width}x{self.height} {self.format.name}", f"{self.fps:.5g} fps"]
+        facts = [f"{self.codec} {self.width}x{self.height} {self.pixel_format.name}", f"{self.fps:.5g} fps"]
         if self.sample_aspect != 1:
             facts.append(f"sample_aspect={self.sample_aspect}")
         for name in "rotate", "flip", "field_order":
@@ -123,6 +123,10 @@ class VideoInfo:
         if tags := str(self.color):
             facts.append(tags)
         return f"VideoInfo(track {self.index}: {', '.join(facts)})"
+
+    @property
+    def format(self) -> str:
+        return self.pixel_format.name
 
     @property
     def fps(self) -> float:
@@ -160,8 +164,8 @@ class VideoInfo:
 
     @property
     def frame_bytes(self) -> int:
-        shapes = self.format.plane_shapes(self.width, self.height)
-        return sum(map(math.prod, shapes)) * self.format.dtype.itemsize
+        shapes = self.pixel_format.plane_shapes(self.width, self.height)
+        return sum(map(math.prod, shapes)) * self.pixel_format.dtype.itemsize
 
     def shown_size(self, crop: Crop | None = None) -> tuple[Fraction, Fraction]:
         """After container crop, pixel shape and rotation, and then `crop`."""

@@ -38,7 +38,7 @@ def rank_choices(
 ) -> list[EncoderChoice]:
     """The ways to encode a stream, best first: by what they lose, then the source's codec, then the most playable."""
     asked = picture.scale.format
-    is_deep = (asked or video.format).depth > 8
+    is_deep = (asked or video.pixel_format).depth > 8
     encoders = sorted(
         map(find_encoder, [codec] if codec else container.video),
         key=lambda each: (each.codec != video.codec, is_deep and not each.plays_deep),
@@ -74,7 +74,7 @@ def _usable_formats(encoder: Encoder, container: Container) -> list[PixelFormat]
 
 
 def _picture_loss(video: VideoInfo, target: PixelFormat) -> tuple[bool, int, bool]:
-    source = video.format
+    source = video.pixel_format
     is_coarser = source.family == "yuv" and any(new > old for old, new in zip(source.subsampling, target.subsampling))
     return video.has_alpha and not target.has_alpha, max(source.depth - target.depth, 0), is_coarser
 
@@ -90,8 +90,8 @@ def _stored_like(asked: PixelFormat, usable: list[PixelFormat]) -> PixelFormat |
 
 def _nearest_format(video: VideoInfo, encoder: Encoder, usable: list[PixelFormat]) -> PixelFormat | None:
     """RGB and gray become 4:2:0, which plays anywhere, except in codecs for editing and archives."""
-    family = video.format.family
-    subsampling = video.format.subsampling
+    family = video.pixel_format.family
+    subsampling = video.pixel_format.subsampling
     if family != "yuv" and encoder.is_for_delivery:
         family = "yuv"
         subsampling = (2, 2)
@@ -102,5 +102,5 @@ def _nearest_format(video: VideoInfo, encoder: Encoder, usable: list[PixelFormat
         return _picture_loss(video, each), unlike, chroma, each.depth
 
     # Colour becomes gray only when that is asked for.
-    keep_color = [each for each in usable if each.family != "gray" or video.format.family == "gray"]
+    keep_color = [each for each in usable if each.family != "gray" or video.pixel_format.family == "gray"]
     return min(keep_color, key=distance, default=None)

@@ -14,7 +14,7 @@ _USUAL_PRIMARIES = ("bt709", "smpte170m", "bt470bg")
 
 def needs_tone_mapping(video: VideoInfo, choice: EncoderChoice, sdr: bool) -> bool:
     """HDR that is cut down to 8 bits bands, and most players then show it as washed-out SDR."""
-    return video.color.is_hdr and (sdr or choice.format.depth <= 8 < video.format.depth)
+    return video.color.is_hdr and (sdr or choice.format.depth <= 8 < video.pixel_format.depth)
 
 
 def output_color(
@@ -25,10 +25,10 @@ def output_color(
     picture: PictureSpec,
 ) -> Color:
     target = choice.format
-    source = video.color.assumed(video.format.family, video.width, video.height)
+    source = video.color.assumed(video.pixel_format.family, video.width, video.height)
     asked = Color().tagged(transfer="bt709" if needs_tone_mapping(video, choice, picture.sdr) else None)
     is_tagged = _is_tagged(choice, container)
-    if not is_tagged and source.light(video.format.family)[1] not in _USUAL_PRIMARIES:
+    if not is_tagged and source.light(video.pixel_format.family)[1] not in _USUAL_PRIMARIES:
         asked = asked.tagged(primaries="bt709")
     if target.family == "yuv":
         assumed_matrix = None if is_tagged else Color().assumed("yuv", *size).name("matrix")
@@ -37,7 +37,7 @@ def output_color(
             range=_forced_range(choice, container, picture),
             chroma_location=_forced_siting(video, choice, container),
         )
-    result = recipe.result_color(recipe.TaggedFormat(video.format, source), target, asked, False)
+    result = recipe.result_color(recipe.TaggedFormat(video.pixel_format, source), target, asked, False)
     if result.is_hdr and not is_tagged:
         raise FileError(
             f"{choice.encoder.codec} in {container.label} cannot be marked as HDR; add --sdr, or use --codec hevc"

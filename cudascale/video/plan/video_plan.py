@@ -109,7 +109,7 @@ class VideoPlan:
             clock = f"on a {'filled' if self.grid.is_filled else 'sparse'} grid of {self.grid.rate} a second"
         return [
             f"video track {source.index} ({source.codec}): encode with {settings.describe()}",
-            f"  {source.width}x{source.height} {source.format.name} -> "
+            f"  {source.width}x{source.height} {source.format} -> "
             f"{settings.width}x{settings.height} {settings.format.name}, "
             f"{self.geometry.fit}, {filter_name(self.geometry.filter)}",
             f"  {settings.color}",
@@ -246,7 +246,7 @@ def _picture_notes(plan: VideoPlan, choice: EncoderChoice) -> Iterator[str]:
     if choice.loss.alpha:
         yield "flattened transparency" + ("" if asked_format else f", which {plan.label} cannot hold")
     if (choice.loss.bits or choice.loss.chroma) and not asked_format:
-        yield f"{plan.source.format.name} became {settings.format.name}, the nearest that {plan.label} takes"
+        yield f"{plan.source.pixel_format.name} became {settings.format.name}, the nearest that {plan.label} takes"
     if plan.is_tone_mapped:
         yield "tone-mapped HDR to SDR" + ("" if plan.picture.sdr else ", because 8 bits are too few for HDR")
     crf = settings.asked.crf

@@ -85,7 +85,7 @@ def note_changes(
     batches: Iterable[list[TimedFrame[FrameView]]], video: VideoInfo, notes: Notes
 ) -> Iterator[list[TimedFrame[FrameView]]]:
     """Every frame is scaled into the size and format that were chosen for the first."""
-    first = video.format
+    first = video.pixel_format
     for batch in batches:
         for width, height, now in {(each.pixels.width, each.pixels.height, each.pixels.pixel_format) for each in batch}:
             if (width, height) != (video.width, video.height):

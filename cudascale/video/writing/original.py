@@ -37,8 +37,8 @@ class Original:
 
     def __init__(self, like: OpenVideo | SourceLike, tasks: TaskGroup) -> None:
         given = like.input if isinstance(like, OpenVideo) else Input.of(like)
-        self.name = given.name
-        self.source = Source(given, tasks)
+        self.input = given
+        self.source = Source(given, tasks, as_template=True)
         self.video = like.video if isinstance(like, OpenVideo) else self.source.videos[0]
         self._info = replace(self.source.info, videos=(self.video,))
         self.first_time = first_frame_time(self._info, self.video)
@@ -54,7 +54,9 @@ class Original:
     def rgb_color(self) -> Color:
         """The transfer curve and primaries of the RGB that a reader makes of it."""
         video = self.video
-        stored = TaggedFormat(video.format, video.color.assumed(video.format.family, video.width, video.height))
+        stored = TaggedFormat(
+            video.pixel_format, video.color.assumed(video.pixel_format.family, video.width, video.height)
+        )
         rgb = result_color(stored, formats.lookup("rgb24"), UNTAGGED, True)
         return Color(transfer=rgb.transfer, primaries=rgb.primaries)
 

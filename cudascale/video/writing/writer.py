@@ -78,11 +78,11 @@ class Writer:
             self._original = None
             if like is not None:
                 self._original = runtime.resources.enter_context(closing(Original(like, runtime.tasks)))
-                self._source_name = self._original.name
-            self._target = Target(name, self._original.name if self._original else None, has_receipt=False)
+                self._source_name = self._original.input.name
+            self._target = Target(name, self._original.input if self._original else None, has_receipt=False)
             self._spec = spec.output_spec(name, parsed_size, is_rung=False, is_pipe=self._target.is_stream)
             find_container(self._spec.container)
-            self._target.check(self._source_name)
+            self._target.check(self._original.input if self._original else _NO_SOURCE)
             self._target.remove_leftover()
             if self._target.exists and not spec.overwrite:
                 raise FileError(f"{name} exists; pass overwrite=True to replace it")
