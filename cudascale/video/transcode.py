@@ -108,10 +108,9 @@ class _Ladder:
         return sinks
 
     def _usual_jobs(self, source: Source) -> int:
-        if source.seconds:
-            segments: float = math.ceil(source.seconds * self._video.rate / KEYFRAME_INTERVAL)
-        else:  # A pipe of unknown length may be live, and cutting would hold its pictures back.
-            segments = math.inf if source.seekable else 1
+        if source.may_be_live:  # Cutting would hold its pictures back.
+            return 1
+        segments = math.ceil(source.seconds * self._video.rate / KEYFRAME_INTERVAL) if source.seconds else math.inf
         memory = sum(size * each.bytes_per_pixel for size, each in zip(self._luma_bytes, self._settings))
         return self._runtime.count_jobs(segments, self._video.frame_bytes, self._video.suits_nvdec, memory)
 

@@ -266,3 +266,25 @@ def test_standard_input_to_standard_output(tmp_path, stream_bytes):
     (tmp_path / "got").write_bytes(done.stdout)
     with av.open(tmp_path / "got") as container:
         assert "matroska" in container.format.name and len(list(container.decode(video=0))) == 200
+
+
+FORK_AFTER_WRITING = """
+import gc, os, signal, sys
+import numpy as np
+import cudascale
+
+gc.disable()
+cudascale.scale_file(sys.argv[1], sys.argv[2], size="320x180", device="cpu")
+with cudascale.Writer(sys.argv[2], fps=25, overwrite=True, device="cpu") as writer:
+    writer.write(np.zeros((9, 180, 320, 3), np.uint8))
+if not (child := os.fork()):
+    signal.alarm(20)
+    gc.collect()
+    os._exit(0)
+sys.exit(os.waitpid(child, 0)[1] != 0)
+"""
+
+
+def test_no_encoder_is_left_for_a_forked_child_to_free(source, tmp_path):
+    """Freeing x264 joins its threads, which a child does not have."""
+    assert subprocess.run([sys.executable, "-c", FORK_AFTER_WRITING, source, tmp_path / "out.mp4"]).returncode == 0
