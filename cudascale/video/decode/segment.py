@@ -16,6 +16,8 @@ from cudascale.video.runtime.tasks import Channel, TaskGroup
 
 
 class _Marker(Enum):
+    """A message that crosses a link between the batches of items, to say that a run has ended."""
+
     END_OF_RUN = 0
 
 

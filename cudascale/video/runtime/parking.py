@@ -7,6 +7,8 @@ from typing import Any, Protocol
 
 
 class Closable(Protocol):
+    """Something that can be parked, such as an open file or a decoder. It is closed when it loses its space."""
+
     def close(self) -> None: ...
 
 

@@ -18,6 +18,8 @@ _INTRA_ONLY_GOP = 32
 
 
 class _Keyframe(NamedTuple):
+    """A keyframe that the scan has passed, whose packets have not been put into a group yet."""
+
     place: int
     """Among the packets that are not yet in a group."""
     is_entry: bool

@@ -7,6 +7,8 @@ from cudascale.video.demux.damage.chunks.walk import REACH, Chunk, ChunkReader, 
 
 
 class Ivf(ChunkReader):
+    """IVF: a file header, and then frames that each follow 12 bytes of size and timestamp."""
+
     signature = b"DKIF"
 
     def chunk(self, head: bytes, position: int, read: Read) -> Chunk | None:
@@ -75,6 +77,8 @@ class Gif(ChunkReader):
 
 
 class Png(ChunkReader):
+    """PNG and APNG: a signature, and then chunks that each state their length, up to the closing IEND."""
+
     signature = b"\x89PNG"
     must_close = True
 
