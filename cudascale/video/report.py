@@ -1,6 +1,6 @@
 """What became of each output, and the errors that carry such a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -45,6 +45,10 @@ class Progress(NamedTuple):
 
 
 type ProgressCallback = Callable[[Progress], object]
+
+
+def describe_damage(subject: str, damage: Iterable[str]) -> str:
+    return f"{subject} is damaged: {'; '.join(damage)}"
 
 
 class FileError(Error):

@@ -1,6 +1,7 @@
 """Open inputs. Each handle has a position of its own, so that any number can read one input at once."""
 
 import errno
+import io
 import os
 from collections.abc import Callable
 from typing import Any
@@ -94,6 +95,11 @@ class DiskHandle(Handle):
 
     def close(self) -> None:
         self._close()
+
+    def duplicate(self) -> "DiskHandle":
+        """A handle on the same bytes, which stays open when this one's file is closed."""
+        file = io.FileIO(os.dup(self._descriptor()))
+        return DiskHandle(self.name, file, self._opened, self.size, file.close, self._start)
 
     def _descriptor(self) -> int:
         """Asked for each time, since the number of a file that has been closed is soon another file's."""

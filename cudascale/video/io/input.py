@@ -2,8 +2,10 @@
 
 import io
 import os
+import pickle
 import stat
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import Protocol
 
 from cudascale.core.errors import InvalidTypeError, InvalidValueError, quote
@@ -13,6 +15,7 @@ from cudascale.video.io.urls import is_url, local_path, name_of
 from cudascale.video.report import FileError
 
 STANDARD_INPUT = "-"
+_COPY_BYTES = 2**20
 
 
 class Readable(Protocol):
@@ -43,7 +46,7 @@ class Input:
         if isinstance(source, str | os.PathLike):
             return _by_name(os.fsdecode(source))
         if isinstance(source, bytes | bytearray | memoryview):
-            return _Bytes(bytes(source))  # This copies only what could change under a reader.
+            return _Bytes("<bytes>", bytes(source))  # This copies only what could change under a reader.
         if isinstance(source, io.TextIOBase):
             raise InvalidTypeError("source is a text file; open it with 'rb'")
         if callable(getattr(source, "read", None)):
@@ -70,6 +73,16 @@ class Input:
         """The path or descriptor of the file on this machine that the bytes come from, for `os.stat`."""
         return self.path
 
+    def refuse_if_replaced(self) -> None:
+        """Raises FileError if the file has been deleted, or another has taken its name, since it was first opened."""
+
+    def detached(self) -> "Input":
+        """The same video, whatever the user does next with the object that gave it. Call its `release` when done."""
+        return self
+
+    def release(self) -> None:
+        """Frees what `detached` has taken."""
+
     def __repr__(self) -> str:
         return f"Input({self.name!r})"
 
@@ -91,6 +104,7 @@ class _Path(Input):
 
     def __init__(self, name: str, path: str) -> None:
         super().__init__(name)
+        self._first_status: os.stat_result | None = None
         if path != STANDARD_INPUT:
             with suppress(OSError):  # It stays the same file if the program moves to another folder.
                 path = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
@@ -99,6 +113,12 @@ class _Path(Input):
     def local_file(self) -> str | int:
         return self.path or 0
 
+    def refuse_if_replaced(self) -> None:
+        with suppress(OSError):
+            if self._first_status is None or os.path.samestat(self._first_status, os.stat(self.local_file())):
+                return
+        self.open().close()  # Some network file systems renumber a file that is still the same, so this decides.
+
     def _open(self) -> Handle:
         try:
             file = io.FileIO(self.local_file(), closefd=self.path is not None)
@@ -106,6 +126,7 @@ class _Path(Input):
             raise FileError(f"the input cannot be opened: {error.strerror}") from None
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
+            self._first_status = self._first_status or status
             return DiskHandle(self.name, file, status, status.st_size, file.close)
         try:
             refuse_terminal_input(file.fileno())
@@ -133,12 +154,26 @@ class _Url(Input):
 class _Bytes(Input):
     """A whole file in memory."""
 
-    def __init__(self, data: bytes) -> None:
-        super().__init__("<bytes>")
+    def __init__(self, name: str, data: bytes) -> None:
+        super().__init__(name)
         self._data = data
 
     def _open(self) -> Handle:
         return MemoryHandle(self.name, self._data)
+
+
+class _Duplicate(Input):
+    """A file on disk that the user has opened, through a descriptor that stays open until `release`."""
+
+    def __init__(self, handle: DiskHandle) -> None:
+        super().__init__(handle.name)
+        self._handle = handle.duplicate()
+
+    def release(self) -> None:
+        self._handle.close()
+
+    def _open(self) -> Handle:
+        return self._handle.duplicate()
 
 
 class _FileObject(Input):
@@ -154,6 +189,22 @@ class _FileObject(Input):
         from cudascale.video.io.file_objects import descriptor_behind
 
         return descriptor_behind(self._file)
+
+    def detached(self) -> Input:
+        try:
+            with closing(self._open()) as handle:
+                if isinstance(handle, DiskHandle):
+                    return _Duplicate(handle)
+                return _Bytes(self.name, b"".join(iter(partial(handle.read, _COPY_BYTES), b"")))
+        except (FileError, OSError) as error:
+            raise FileError(f"{self.name}: {error}") from None
+
+    def __getstate__(self) -> dict[str, object]:
+        try:
+            pickle.dumps(self._file)  # Its error would otherwise be raised later, where it cannot be explained.
+        except (TypeError, AttributeError, pickle.PicklingError):
+            raise InvalidTypeError(f"the open file {self.name} cannot be pickled; give a path or bytes") from None
+        return vars(self)
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """An unpickled file object is this process's own."""

@@ -24,7 +24,7 @@ from cudascale.video.mux.audio.ambisonics import marked_ambisonic
 from cudascale.video.mux.rendition import Rendition
 from cudascale.video.mux.trials import make_track, muxer_refusal
 from cudascale.video.plan.output_plan import OutputPlan
-from cudascale.video.report import FileError, Report
+from cudascale.video.report import FileError, Report, describe_damage
 
 _BUFFER_BYTES = 1 << 18
 _MOST_BYTES_WAITING = 64 << 20
@@ -99,7 +99,7 @@ class Output:
         if self.unusable_packets:
             damage = [*damage, f"{self.unusable_packets} of its sound or subtitle packets cannot be used"]
         if damage:
-            return replace(report, status="damaged", notes=(f"the input is damaged: {'; '.join(damage)}", *all_notes))
+            return replace(report, status="damaged", notes=(describe_damage("the input", damage), *all_notes))
         return replace(report, status="done", notes=all_notes)
 
     def open(self) -> None:

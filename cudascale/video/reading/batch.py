@@ -1,9 +1,11 @@
 """What a reader returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+
+from cudascale.core.errors import InvalidTypeError
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +21,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.times)
+
+    def __getitem__(self, _: object) -> NoReturn:
+        """NumPy asks for the items too, and without this would wrap the batch in an array of one object."""
+        raise InvalidTypeError("a Batch is not an array; its pixels are in batch.data")
 
     def __repr__(self) -> str:
         span = f", {self.times[0]:.3f} s to {self.times[-1]:.3f} s" if len(self) else ""

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Literal, Unpack, overload
@@ -11,12 +11,13 @@ from cudascale.core.device import CPU
 from cudascale.core.errors import Error, InvalidTypeError, choose, quote
 from cudascale.memory import devices
 from cudascale.video.io.input import Input, SourceLike
+from cudascale.video.reading.arguments import Frames
 from cudascale.video.reading.batch import Batch
 from cudascale.video.reading.options import ReadOptions, ReadSpec, parse_read_options
-from cudascale.video.reading.reader import Frames, VideoReader
+from cudascale.video.reading.reader import VideoReader
 
-type FrameChoice = Frames | Callable[[VideoReader], Frames]
-type Request = tuple[SourceLike, FrameChoice] | tuple[SourceLike, FrameChoice, ReadOptions]
+type FrameChoice = Frames | Callable[[VideoReader], Frames | Batch]
+type Request = tuple[SourceLike, FrameChoice] | tuple[SourceLike, FrameChoice, ReadOptions | None]
 
 # The driver starts one NVDEC decoder at a time, which takes as long as a core needs for a small clip.
 _FEWEST_PIXELS_FOR_NVDEC = 1280 * 720
@@ -38,8 +39,8 @@ def read_clips(
 ) -> Generator[Batch | Error, None, None]:
     """Yields one Batch for each (source, frames) or (source, frames, options), in order, working on many at once.
 
-    `frames` is a list of indices, a slice, or a function that gets the open video and returns either. With
-    `on_error="yield"`, a bad file yields its error in its place.
+    `frames` is a list of indices, a slice, or a function that gets the open video and returns either, or a Batch.
+    With `on_error="yield"`, a bad file yields its error in its place.
     """
     yields_errors = choose("on_error", on_error, ("raise", "yield")) == "yield"
     return _ClipReader(options, yields_errors).read(iter(requests))
@@ -61,8 +62,8 @@ class _ClipReader:
         under_way: deque[Future[Batch | Error]] = deque()
         workers = ThreadPoolExecutor(jobs, "cudascale")
         try:
-            for request in requests:
-                under_way.append(workers.submit(self._clip, *self._parse(request)))
+            for clip in self._start_each(requests, workers):
+                under_way.append(clip)
                 if len(under_way) >= _AHEAD * jobs:
                     yield under_way.popleft().result()
             while under_way:
@@ -70,15 +71,42 @@ class _ClipReader:
         finally:
             workers.shutdown(cancel_futures=True)
 
-    def _parse(self, request: Request) -> tuple[Input, FrameChoice, ReadSpec]:
+    def _start_each(self, requests: Iterable[Request], workers: ThreadPoolExecutor) -> Iterator[Future[Batch | Error]]:
+        """An error of the requests themselves takes its turn, so that the clips before it are not lost."""
+        try:
+            for request in requests:
+                yield self._start(*self._parse(request), workers)
+        except Exception as error:
+            failed: Future[Batch | Error] = Future()
+            failed.set_exception(error)
+            yield failed
+
+    def _start(
+        self, source: SourceLike, frames: FrameChoice, spec: ReadSpec, workers: ThreadPoolExecutor
+    ) -> Future[Batch | Error]:
+        clip: Future[Batch | Error]
+        try:
+            # A generator may close its file, or move on in its archive, as soon as it is asked for the next request.
+            input = Input.of(source).detached()
+        except Error as error:
+            if not self._yields_errors:
+                raise
+            clip = Future()
+            clip.set_result(error)
+            return clip
+        clip = workers.submit(self._clip, input, frames, spec)
+        clip.add_done_callback(lambda _: input.release())
+        return clip
+
+    def _parse(self, request: Request) -> tuple[SourceLike, FrameChoice, ReadSpec]:
         match request:
-            case [source, frames]:
+            case [source, frames] | [source, frames, None]:
                 spec = self._spec
             case [source, frames, Mapping() as own]:
                 spec = parse_read_options({**self._options, **own})
             case _:
                 raise InvalidTypeError(f"a request is {quote(request)}; expected (source, frames[, options])")
-        return Input.of(source), frames, replace(spec, decode=replace(spec.decode, jobs=1))
+        return source, frames, replace(spec, decode=replace(spec.decode, jobs=1))
 
     def _clip(self, input: Input, frames: FrameChoice, spec: ReadSpec) -> Batch | Error:
         try:
@@ -88,7 +116,8 @@ class _ClipReader:
                 try:
                     if not has_nvdec:
                         reader._avoid_nvdec()
-                    return reader.get(frames(reader) if callable(frames) else frames)
+                    chosen = frames(reader) if callable(frames) else frames
+                    return chosen if isinstance(chosen, Batch) else reader.get(chosen)
                 finally:
                     if has_nvdec:
                         self._nvdec.release()

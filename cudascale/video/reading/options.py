@@ -40,15 +40,23 @@ class ReadSpec:
         for_the_reader = changes.keys() & (ReadOptions.__annotations__.keys() - _FOR_ONE_CALL)
         if for_the_reader:
             raise InvalidTypeError(f"{min(for_the_reader)} holds for the whole reader; give it to open")
+        _refuse_unknown(changes)
         return _parse_tensor({**self.tensor_keywords, **changes}, self.framework)
 
 
-_DECIDED_BY_THE_FILE = ("layout", "sample_aspect")
+_WHY_REFUSED = {
+    "layout": "a reader takes no layout, because the file decides it",
+    "sample_aspect": "a reader takes no sample_aspect, because the file decides it",
+    "out": "a reader takes no out, because each batch gets memory of its own",
+    "batch": "batch is an option of read; give the size to the reader's batches",
+    "indices": "indices is an option of read; give them to the reader's get",
+    **{name: f"{name} chooses frames; give it to batches or read" for name in ("start", "end", "fps")},
+}
 _FOR_ONE_CALL = TensorOptions.__annotations__.keys() - DecodeOptions.__annotations__.keys()
 
 
 def parse_read_options(options: Mapping[str, object]) -> ReadSpec:
-    refuse_unknown_options(options, ReadOptions.__annotations__)
+    _refuse_unknown(options)
     framework = choose("framework", options.get("framework", "numpy"), ("numpy", "torch"))
     if framework == "torch" and find_spec("torch") is None:
         raise InvalidValueError("framework is 'torch', but torch is not installed")
@@ -65,10 +73,21 @@ def parse_read_options(options: Mapping[str, object]) -> ReadSpec:
     )
 
 
+def _refuse_unknown(options: Mapping[str, object]) -> None:
+    if refused := options.keys() & _WHY_REFUSED:
+        raise InvalidTypeError(_WHY_REFUSED[min(refused)])
+    refuse_unknown_options(options, [name for name in ReadOptions.__annotations__ if name not in _WHY_REFUSED])
+
+
 def _parse_tensor(keywords: Mapping[str, object], framework: str) -> TensorSpec:
-    if given := keywords.keys() & _DECIDED_BY_THE_FILE:
-        raise InvalidValueError(f"a reader takes no {min(given)}, because the file decides it")
     spec = parse_tensor_options(**keywords)
+    tags = spec.color
+    if tags.matrix or tags.name("range") == "limited":
+        name = "matrix" if tags.matrix else "range"
+        raise InvalidValueError(
+            f"{name} describes the result, which is RGB; to say what the file holds,"
+            f" open it with source_tags={{{name!r}: {tags.name(name)!r}}}"
+        )
     if spec.dtype == "bfloat16" and framework != "torch":
         raise InvalidValueError("only torch has bfloat16; add framework='torch', or use dtype='float16'")
     return spec

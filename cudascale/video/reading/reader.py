@@ -1,16 +1,14 @@
 """`open` and `read`: a video as tensors, from the decoder to the tensor without leaving the GPU."""
 
 import math
-import operator
 from collections import Counter, deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import batched
-from numbers import Real
-from typing import Self, SupportsIndex, Unpack
+from typing import Self, SupportsFloat, Unpack
 
-from cudascale.core.device import CPU
+from cudascale.core.device import AUTO, CPU
 from cudascale.core.errors import FrameIndexError, InvalidTypeError, InvalidValueError, quote
 from cudascale.memory import devices
 from cudascale.plan.keywords import TensorOptions
@@ -18,6 +16,7 @@ from cudascale.plan.options import TensorSpec
 from cudascale.plan.values import as_int
 from cudascale.video.io.input import Input, SourceLike
 from cudascale.video.model.info import MediaInfo, VideoInfo
+from cudascale.video.reading.arguments import Frames, Times, as_batch_size, as_index, as_indices, as_times
 from cudascale.video.reading.batch import Batch
 from cudascale.video.reading.options import ReadOptions, ReadSpec, parse_read_options
 from cudascale.video.reading.seeking import SeekingRead
@@ -25,11 +24,9 @@ from cudascale.video.reading.selection import SLACK, Selection
 from cudascale.video.reading.streaming import PlainRead
 from cudascale.video.reading.tensors import Tensor, TensorSink
 from cudascale.video.reading.track import VideoTrack
-from cudascale.video.report import DamagedFileError, FileError
+from cudascale.video.report import DamagedFileError, FileError, describe_damage
 from cudascale.video.runtime.runtime import Runtime
 from cudascale.video.runtime.tasks import Cancelled
-
-type Frames = SupportsIndex | slice | Iterable[SupportsIndex]
 
 
 class VideoReader:
@@ -46,7 +43,7 @@ class VideoReader:
         self._is_closed = False
         with self._named_errors():
             self._track = VideoTrack(input, spec.track, spec.decode)
-            self.video.shown_size(spec.tensor.crop)  # This refuses a crop that lies outside the picture.
+        self._check_crop(spec.tensor)
 
     @property
     def info(self) -> MediaInfo:
@@ -121,11 +118,10 @@ class VideoReader:
                 self._refuse_damage(reading.diagnostics.damage())
                 return sink.batch([found[index] for index in indices])
 
-    def at(self, times: float | Iterable[float], **options: Unpack[TensorOptions]) -> Batch:
+    def at(self, times: Times, **options: Unpack[TensorOptions]) -> Batch:
         """The frames that are on screen at these times, in seconds from the start of the file."""
-        moments = times.tolist() if hasattr(times, "tolist") else times
         with self._named_errors():
-            indices = [self._index_at(each) for each in (moments if isinstance(moments, Iterable) else [moments])]
+            indices = [self._index_at(each) for each in as_times(times)]
         return self.get(indices, **options)
 
     def sample(self, count: int, **options: Unpack[TensorOptions]) -> Batch:
@@ -139,16 +135,18 @@ class VideoReader:
         self,
         size: int = 32,
         *,
-        start: float | None = None,
-        end: float | None = None,
-        fps: float | None = None,
+        start: SupportsFloat | None = None,
+        end: SupportsFloat | None = None,
+        fps: SupportsFloat | None = None,
         **options: Unpack[TensorOptions],
     ) -> Generator[Batch, None, None]:
         """The frames from `start` up to `end`, or the one on screen `fps` times a second, `size` at a time.
 
         On a damaged file, raises DamagedFileError after yielding what could be read.
         """
-        return self._batches(_check_size(size), Selection.parse(start, end, fps), None, self._spec.tensor_with(options))
+        return self._batches(
+            as_batch_size(size), Selection.parse(start, end, fps), None, self._spec.tensor_with(options)
+        )
 
     def _avoid_nvdec(self) -> None:
         """Decodes on the cores from now on, and leaves NVDEC to other readers."""
@@ -254,25 +252,23 @@ class VideoReader:
                 yield 2 * number, self._seconds(time), self._seconds(middle)
                 yield 2 * number + 1, self._seconds(middle), self._seconds(end)
 
-    def _index_at(self, seconds: object) -> int:
-        if not isinstance(seconds, Real) or not math.isfinite(seconds):
-            raise InvalidValueError(f"a time is {quote(seconds)}; expected seconds")
-        moment = float(seconds) + SLACK
+    def _index_at(self, seconds: float) -> int:
+        moment = seconds + SLACK
         # Where the picture starts after the sound, players show its first frame from the start.
         number = max(self._track.index.at_time(moment / self.video.time_base), 0)
         for index, _, end in self._spans(number) if moment >= 0 else ():
-            if moment < end or float(seconds) < end == self.duration:
+            if moment < end or seconds < end == self.duration:
                 return index
-        # The last frame stays on screen while the sound goes on.
-        if 0 <= moment < (self.info.duration or 0) + 2 * SLACK and len(self):
+        # The last frame is on screen at its own end too, and for as long as the sound goes on.
+        if 0 <= moment < max(self.info.duration or 0, self.duration or 0) + 2 * SLACK and len(self):
             return len(self) - 1
-        raise FrameIndexError(f"{self.input.name} has no frame at {float(seconds):g} s; it lasts {self.duration:g} s")
+        raise FrameIndexError(f"{self.input.name} has no frame at {seconds:g} s; it lasts {self.duration:g} s")
 
     def _resolve(self, frames: Frames) -> list[int]:
         """The length is looked up only if it must be, since that may take a scan of the whole file."""
         if isinstance(frames, slice):
             start, stop, step = (
-                None if each is None else _as_index(each) for each in (frames.start, frames.stop, frames.step)
+                None if each is None else as_index(each) for each in (frames.start, frames.stop, frames.step)
             )
             if step == 0:
                 raise InvalidValueError("a slice's step cannot be 0")
@@ -280,7 +276,7 @@ class VideoReader:
             length = stop if stop and is_forward and self._exists(stop - 1) else len(self)
             return list(range(length)[start:stop:step])
         indices = []
-        for given in _as_indices(frames):
+        for given in as_indices(frames):
             index = given + len(self) if given < 0 else given
             if index < 0 or not self._exists(index):
                 raise FrameIndexError(f"{self.input.name} has no frame {quote(given)}; it has {len(self)}")
@@ -293,7 +289,14 @@ class VideoReader:
     def _seconds(self, ticks: int) -> float:
         return ticks * float(self.video.time_base)
 
+    def _check_crop(self, spec: TensorSpec) -> None:
+        try:
+            self.video.shown_size(spec.crop)
+        except FileError as error:  # A loader that skips bad files must not skip its own mistake.
+            raise InvalidValueError(f"{self.input.name}: {error}") from None
+
     def _sink(self, spec: TensorSpec, runtime: Runtime) -> TensorSink:
+        self._check_crop(spec)
         return TensorSink(self.video, spec, self._spec.framework, self._spec.decode.source_tags, runtime)
 
     def _seeking(self, sink: TensorSink, runtime: Runtime, frames: float) -> SeekingRead:
@@ -304,10 +307,12 @@ class VideoReader:
 
     def _refuse_damage(self, damage: list[str]) -> None:
         if damage:
-            raise DamagedFileError(f"{self.input.name} is damaged: {'; '.join(damage)}")
+            raise DamagedFileError(describe_damage(self.input.name, damage))
 
     @contextmanager
     def _working(self) -> Iterator[Runtime]:
+        if self._may_go_on:  # Otherwise the result would depend on whether the old file is still parked.
+            self.input.refuse_if_replaced()
         with Runtime(self._spec.decode.device) as runtime:
             try:
                 yield runtime
@@ -328,16 +333,19 @@ class VideoReader:
 
 def open(source: SourceLike, **options: Unpack[ReadOptions]) -> VideoReader:
     """Opens a path, bytes, a binary file or a URL. `options` are those of `to_tensor`, and the reader's own."""
-    return VideoReader(Input.of(source), parse_read_options(options))
+    input, spec = Input.of(source), parse_read_options(options)
+    if spec.decode.device != AUTO:
+        devices.resolve(spec.decode.device)  # This refuses a GPU that cannot be used.
+    return VideoReader(input, spec)
 
 
 def read(
     source: SourceLike,
     *,
     batch: int = 32,
-    start: float | None = None,
-    end: float | None = None,
-    fps: float | None = None,
+    start: SupportsFloat | None = None,
+    end: SupportsFloat | None = None,
+    fps: SupportsFloat | None = None,
     indices: Iterable[int] | None = None,
     **options: Unpack[ReadOptions],
 ) -> Generator[Batch, None, None]:
@@ -346,9 +354,9 @@ def read(
     On a damaged file, raises DamagedFileError after yielding what could be read.
     """
     input, spec = Input.of(source), parse_read_options(options)
-    size, selection = _check_size(batch), Selection.parse(start, end, fps)
-    listed = None if indices is None else _as_indices(indices)
-    if listed is not None and (start, end, fps) != (None, None, None):
+    size, selection = as_batch_size(batch), Selection.parse(start, end, fps)
+    listed = None if indices is None else as_indices(indices)
+    if listed is not None and any(each is not None for each in (start, end, fps)):
         raise InvalidValueError("indices name the frames themselves; leave out start, end and fps")
     if listed and min(listed) < 0:
         raise InvalidValueError(f"index {min(listed)} is negative; use open to count from the end")
@@ -359,26 +367,6 @@ def read(
             yield from reader._batches(size, selection, listed, spec.tensor)
 
     return batches()
-
-
-def _check_size(size: int) -> int:
-    if as_int("batch", size) < 1:
-        raise InvalidValueError(f"batch is {quote(size)}; expected 1 or more")
-    return int(size)
-
-
-def _as_index(value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
-        raise InvalidTypeError(f"a frame's index is {quote(value)}; expected a whole number, or use at for a time")
-    return operator.index(value)
-
-
-def _as_indices(frames: object) -> list[int]:
-    """Arrays of any library, and single numbers, are lists too."""
-    given = frames.tolist() if hasattr(frames, "tolist") else frames
-    if isinstance(given, Iterable) and not isinstance(given, str | bytes):
-        return [_as_index(each) for each in given]
-    return [_as_index(given)]
 
 
 def _as_asked(tensors: Iterator[Tensor], indices: list[int]) -> Iterator[Tensor]:

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
-from typing import Self
+from typing import Self, SupportsFloat
 
 from cudascale.core.errors import InvalidValueError, quote
+from cudascale.video.reading.arguments import as_number
 
 # Containers round times to the millisecond, so a frame this little after a moment counts as being on time for it.
 SLACK = 0.00051
@@ -21,9 +21,10 @@ class Selection:
     fps: float | None = None
 
     @classmethod
-    def parse(cls, start: float | None, end: float | None, fps: float | None) -> Self:
+    def parse(cls, start: SupportsFloat | None, end: SupportsFloat | None, fps: SupportsFloat | None) -> Self:
         for name, value in ("start", start), ("end", end), ("fps", fps):
-            if value is not None and not (isinstance(value, Real) and 0 <= value < math.inf):
+            number = as_number(value)
+            if value is not None and (number is None or number < 0):
                 raise InvalidValueError(f"{name} is {quote(value)}; expected a number, zero or more")
         parsed = cls(float(start or 0), math.inf if end is None else float(end), None if fps is None else float(fps))
         if parsed.end <= parsed.start:
