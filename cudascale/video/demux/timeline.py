@@ -16,6 +16,7 @@ from functools import partial
 from itertools import pairwise
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from cudascale.video.demux.clock import LOOK_AHEAD, Stamp, StreamClock
@@ -23,18 +24,40 @@ from cudascale.video.demux.look_ahead import LookAhead, move
 from cudascale.video.demux.origin import find_origin
 from cudascale.video.demux.restarts import Runs, first_shown
 from cudascale.video.formats.packets import exact, mark_time_as_guessed, plain_copy
+from cudascale.video.formats.pictures import is_hidden_frame
 from cudascale.video.model.info import VideoInfo
 
 _LIVE_LOOK_AHEAD = 2
 # The longest fragment or cluster, in packets of one stream, that is put back if its stamp is a stray.
 _LONGEST_FRAGMENT = 2000
 _MOST_B_FRAMES = 16
+# In ticks a frame. With fewer, a time that is rounded to a tick could look like a stray.
+_COARSEST_GRID = 16
 # A subtitle is stored within this many seconds of the pictures that it goes with.
 _FARTHEST_CUE = 5
 
 
 def _ignore(_: object) -> None:
     pass
+
+
+def is_regular(packets: list[av.Packet], video: VideoInfo) -> bool:
+    """Whether a group's frames fill the frame rate's grid, reordered no more than the header allows.
+
+    A `Timeline` would move none of them, and for small pictures it takes a third as long as decoding does.
+    """
+    if any(each.is_discard or not each.size or is_hidden_frame(video.codec, each) for each in packets):
+        return False
+    times = [each.pts for each in packets if each.pts is not None]
+    step = float(1 / (video.rate * video.tick))
+    if not times or len(times) != len(packets) or step < _COARSEST_GRID:
+        return False
+    in_frames = (np.array(times) - min(times)) / step
+    shown = np.rint(in_frames)
+    decoded = np.arange(len(times))
+    is_on_grid = np.abs(in_frames - shown).max() * step <= 1 and np.array_equal(np.sort(shown), decoded)
+    depth = video.header.reorder_depth if video.can_reorder else 0
+    return bool(is_on_grid and (decoded - shown).max() <= depth and (shown - decoded).max() <= _MOST_B_FRAMES // 2)
 
 
 class Timeline:

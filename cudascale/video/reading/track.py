@@ -95,7 +95,8 @@ class VideoTrack:
         source = Source(input, TaskGroup())
         if number >= len(source.videos):
             source.close()
-            raise InvalidValueError(f"track is {number}, but {input.name} has {len(source.videos)} video streams")
+            streams = "1 video stream" if len(source.videos) == 1 else f"{len(source.videos)} video streams"
+            raise InvalidValueError(f"track is {number}, but {input.name} has {streams}")
         self.input = input
         self.info: MediaInfo = source.info
         self.video = self.info.retagged(decode.source_tags).videos[number]

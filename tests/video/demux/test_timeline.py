@@ -4,7 +4,10 @@ import fcntl
 import itertools
 import os
 import random
+from collections import Counter
 from contextlib import closing
+from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 from types import SimpleNamespace
 
@@ -16,6 +19,7 @@ import cudascale
 from cudascale.video import transcode
 from cudascale.video.demux.look_ahead import _programme_shifts
 from cudascale.video.demux.source import Source
+from cudascale.video.demux.timeline import Timeline, is_regular
 from cudascale.video.runtime.tasks import TaskGroup
 from tests.video.media import add_sound, add_text, add_video, clip, frames, inspect, remux
 
@@ -335,3 +339,31 @@ def test_a_pipe_is_settled_as_a_file_is(tmp_path, healthy):
         feed.close()
         (batch,) = cudascale.read(f"/dev/fd/{reading}", batch=COUNT, width=8, device="cpu")
     assert np.diff(batch.times) == pytest.approx([0.04] * (COUNT - 1))
+
+
+@pytest.mark.parametrize("rate", [25, Fraction(30000, 1001)])
+def test_the_timeline_moves_nothing_in_a_regular_group(tmp_path, rate):
+    """The frame index relies on this to pass such a group by."""
+    draw = random.Random(0)
+    verdicts = Counter()
+    with closing(Source(str(clip(tmp_path / "in.mp4", frames(40))), TaskGroup())) as source:
+        video = replace(source.videos[0], rate=Fraction(rate))
+        step = 1 / (video.rate * video.tick)
+        for _ in range(400):
+            places = list(range(24))
+            for _ in range(draw.randrange(8)):
+                first = draw.randrange(24)
+                places.insert(max(first - draw.randrange(11), 0), places.pop(first))
+            if draw.random() < 0.2:
+                places[draw.randrange(24)] += draw.choice([-1, 1, 30])
+            packets = [av.Packet(b"picture") for _ in places]
+            times = [round(place * step) for place in places]
+            for packet, time in zip(packets, times):
+                packet.stream, packet.pts, packet.duration = source.stream_of(video), time, round(step)
+            packets[0].is_keyframe = True
+            verdicts[regular := is_regular(packets, video)] += 1
+            if regular:
+                timeline = Timeline(source.container, [video], iter(packets), is_live=False, origin=Fraction(0))
+                settled = [packet.pts for packet in timeline.packets()]
+                assert settled == [time * video.subdivision for time in times] and not timeline.repairs()
+    assert min(verdicts[True], verdicts[False]) > 50

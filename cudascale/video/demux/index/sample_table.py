@@ -3,14 +3,15 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from fractions import Fraction
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, islice, pairwise
 
 import av
+from av.container import InputContainer
 from av.index import IndexEntry
 
 from cudascale.video.demux.index.gop import Gop, PacketRecord
 from cudascale.video.demux.index.seeker import Seeker
-from cudascale.video.demux.timeline import Timeline
+from cudascale.video.demux.timeline import Timeline, is_regular
 from cudascale.video.formats.bitstream import EntryPoints
 from cudascale.video.formats.packets import usual_duration
 from cudascale.video.formats.pictures import has_parameter_sets
@@ -19,6 +20,7 @@ from cudascale.video.model.info import VideoInfo
 # FFmpeg's AVINDEX_KEYFRAME and AVINDEX_DISCARD_FRAME.
 _KEYFRAME, _DISCARDED = 1, 2
 _INTRA_ONLY_GOP = 32
+_LONGEST_HELD_GOP = 600  # in packets; a longer one is not kept in memory whole
 
 
 class Untrustworthy(Exception):
@@ -89,19 +91,18 @@ class SampleTable:
         key = container.streams[video.index].index_entries[start]
         seek_time = self._find_key(seeker, key)
         extradata = seeker.extradata
-        packets: Iterator[av.Packet] = islice(iter(seeker.read, None), end - start)
-        timeline = Timeline(container, [video], packets, is_live=False, origin=self._origin)
+        packets = islice(iter(seeker.read, None), end - start)
         entries = EntryPoints(video, extradata)
         usual = usual_duration(video)
         records: list[PacketRecord] = []
         opening: av.Packet | None = None
-        for packet in timeline.packets():
+        for packet in self._settled(packets, container):
             assert packet.pts is not None
             opening = opening or packet
             entries.see_time(packet)
             duration = packet.duration or usual
             records.append(PacketRecord(packet.pos, packet.size, packet.pts, duration, not packet.is_discard))
-        if opening is None or len(records) != end - start or timeline.repairs():
+        if opening is None or len(records) != end - start:
             raise Untrustworthy
         # A stream that sends its parameters among the pictures may have changed them since the header, and only once.
         if self._starts_with_parameters and not has_parameter_sets(video.codec, extradata, opening):
@@ -118,6 +119,23 @@ class SampleTable:
         if gop.next_frame != self.first_frames[number + 1]:
             raise Untrustworthy
         return gop
+
+    def _settled(self, packets: Iterator[av.Packet], container: InputContainer) -> Iterator[av.Packet]:
+        """One group's packets at their settled times. A group that needs a repair is not to be trusted."""
+        video = self._video
+        head = list(islice(packets, _LONGEST_HELD_GOP + 1))
+        if len(head) <= _LONGEST_HELD_GOP and is_regular(head, video):
+            shift = round(-self._origin / video.time_base)
+            for packet in head:
+                assert packet.pts is not None
+                packet.pts = packet.pts * video.subdivision + shift
+                packet.duration = max(packet.duration or 0, 0) * video.subdivision
+            yield from head
+            return
+        timeline = Timeline(container, [video], chain(head, packets), is_live=False, origin=self._origin)
+        yield from timeline.packets()
+        if timeline.repairs():
+            raise Untrustworthy
 
     def _find_key(self, seeker: Seeker, key: IndexEntry) -> int:
         """The demuxer seeks by presentation time, which is a little later than the decoding time that we know."""
