@@ -60,6 +60,13 @@ class Demuxer:
             raise
         self._packets: Iterator[av.Packet] = self.container.demux()
 
+    @property
+    def options_for_seeking(self) -> dict[str, str]:
+        """For another demuxer whose packets get their times from the frame index, and so need no picture decoded."""
+        if "matroska" in self.container.format.name:
+            return self.options | {"codec_whitelist": _decoders_but_h264()}
+        return self.options
+
     def read(self) -> av.Packet | None:
         """The next packet of any stream, or None at the end. Raises FileError if the bytes cannot be fetched."""
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import batched, groupby
 
+from cudascale.core.device import CPU
 from cudascale.video.decode.cursor import Cursor
 from cudascale.video.decode.frames import Decoded
 from cudascale.video.demux.index.frame_index import Location
@@ -56,7 +57,9 @@ class SeekingRead:
         frames = deinterlace(self._decode({index // track.fields for index in indices}, is_last and self._may_go_on))
         if track.fields == 2:
             frames = _wanted_fields(frames, set(indices))
-        return self._sink.convert(map(list, batched(frames, batch_size(track.video.frame_bytes))))
+        # On the CPU a frame is scaled while it is still in the cache, and its buffer then serves for the next.
+        at_once = 1 if self._runtime.device == CPU else batch_size(track.video.frame_bytes)
+        return self._sink.convert(map(list, batched(frames, at_once)))
 
     def _decode(self, own: set[int], may_go_on: bool) -> Iterator[Decoded]:
         """The file's frames with these numbers, and their neighbours if the deinterlacer may need them."""

@@ -102,7 +102,7 @@ class VideoTrack:
         self.video = self.info.retagged(decode.source_tags).videos[number]
         self.origin: Fraction = source.origin
         self.is_seekable = source.seekable
-        self.files = OpenFiles(input, self.video, source.demuxer.options)
+        self.files = OpenFiles(input, self.video, source.demuxer.options_for_seeking)
         self._index = FrameIndex(self.video, self.origin, self.files, "mov" in source.container.format.name)
         # A stream that starts progressive keeps its rate, since its length must be known without decoding it.
         is_split = decode.deinterlace == "field" and self.video.is_interlaced
