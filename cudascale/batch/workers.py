@@ -41,8 +41,12 @@ class Workers(NamedTuple):
 @contextmanager
 def local_workers(planned: list[Job], spec: FileSpec) -> Iterator[Workers]:
     """Threads that share the GPUs. Leaving early stops their work and waits for them to clean up."""
-    shared = _share_devices(spec.decode.device) if len(planned) > 1 else [spec.decode.device]
-    usual = max(len(shared), min(devices.cpu_count(), _FILES_PER_DEVICE * len(shared)))
+    if len(planned) > 1:
+        shared = _share_devices(spec.decode.device)
+        usual = max(len(shared), min(devices.cpu_count(), _FILES_PER_DEVICE * len(shared)))
+    else:  # Finding the devices and counting the cores are slow, and the file's own run does both in the background.
+        shared = [spec.decode.device]
+        usual = 1
     count = max(1, min(len(planned), spec.decode.jobs or usual))
     # What `jobs` allows beyond one for each file goes to the files' segments.
     segments = spec.decode.jobs // count if spec.decode.jobs else None

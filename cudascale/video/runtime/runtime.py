@@ -40,6 +40,7 @@ class Runtime:
         # Leaving waits for the imports, because one that was under way would hang a forked child.
         starter = self.resources.enter_context(ThreadPoolExecutor(2, "cudascale"))
         self._device = devices.start(device, starter)
+        starter.submit(devices.cpu_count)
         starter.submit(lambda: import_module(f"cudascale.backends.{'cpu' if self.device == CPU else 'cuda'}.backend"))
 
     def __enter__(self) -> Self:
