@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+# Where every picture is a keyframe, a group for each would only cost memory, so this many share one.
+INTRA_ONLY_GOP = 32
+
 
 class PacketRecord(NamedTuple):
     """One video packet, without its data."""

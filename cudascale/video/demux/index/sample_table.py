@@ -9,7 +9,7 @@ import av
 from av.container import InputContainer
 from av.index import IndexEntry
 
-from cudascale.video.demux.index.gop import Gop, PacketRecord
+from cudascale.video.demux.index.gop import INTRA_ONLY_GOP, Gop, PacketRecord
 from cudascale.video.demux.index.seeker import Seeker
 from cudascale.video.demux.timeline import Timeline, is_regular
 from cudascale.video.formats.bitstream import EntryPoints
@@ -19,7 +19,6 @@ from cudascale.video.model.info import VideoInfo
 
 # FFmpeg's AVINDEX_KEYFRAME and AVINDEX_DISCARD_FRAME.
 _KEYFRAME, _DISCARDED = 1, 2
-_INTRA_ONLY_GOP = 32
 _LONGEST_HELD_GOP = 600  # in packets; a longer one is not kept in memory whole
 
 
@@ -41,7 +40,7 @@ class SampleTable:
         flags = [sample.flags for sample in samples]
         keys = [number for number, flag in enumerate(flags) if flag & _KEYFRAME]
         if video.is_intra_only:
-            keys = keys[::_INTRA_ONLY_GOP]
+            keys = keys[::INTRA_ONLY_GOP]
         last = samples[len(samples) - 1]
         listed_seconds = (last.timestamp - samples[0].timestamp) * video.tick
         goes_on = listed_seconds + 1 + 1 / video.rate < (stream.duration or 0) * video.tick

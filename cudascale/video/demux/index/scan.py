@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from cudascale.video.demux.index.gop import Gop, PacketRecord
+from cudascale.video.demux.index.gop import INTRA_ONLY_GOP, Gop, PacketRecord
 from cudascale.video.demux.index.numbering import ShownPackets
 from cudascale.video.demux.source import Source
 from cudascale.video.formats.bitstream import EntryPoints
@@ -13,8 +13,6 @@ from cudascale.video.model.info import VideoInfo
 
 # A keyframe begins a group only if none of this many packets after it is shown before a frame of the last group.
 _LONGEST_REORDERING = 34
-# Where every picture is a keyframe, a group for each would only cost memory.
-_INTRA_ONLY_GOP = 32
 
 
 class _Keyframe(NamedTuple):
@@ -75,7 +73,7 @@ def _gops(source: Source, video: VideoInfo) -> Iterator[Gop]:
             continue
         is_entry = entries.is_entry(packet)
         since_key = len(pending) - keys[-1].place
-        if packet.is_keyframe and since_key >= (_INTRA_ONLY_GOP if video.is_intra_only else 1):
+        if packet.is_keyframe and since_key >= (INTRA_ONLY_GOP if video.is_intra_only else 1):
             # Packets of one Ogg page or ASF packet have one position, which then tells them apart no more.
             position = None if packet.pos == pending[-1].position else packet.pos
             keys.append(_Keyframe(len(pending), is_entry, entries.extradata))
